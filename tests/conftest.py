@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_code_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BACKPASS_CACHE_DIR", str(tmp_path_factory.mktemp("code-cache")))
+        yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of public data sets."""
+    folder = os.environ.get("BACKPASS_DATA")
+    if not folder:
+        pytest.skip("set BACKPASS_DATA to the folder of public data sets")
+    return Path(folder)
