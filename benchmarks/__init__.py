@@ -1,0 +1,1 @@
+"""Benchmarks of backpass beside its peers. Run them from the repository root, on Linux."""

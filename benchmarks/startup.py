@@ -1,0 +1,89 @@
+"""Time what a fresh process pays: the import, the first step, and cores shared with others."""
+
+import argparse
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from statistics import median
+
+from benchmarks.cases import STANDARD, Case
+from benchmarks.results import print_table
+from benchmarks.workers import ALL_CORES, Worker, environment, pinned_python
+
+TRAINING = "benchmarks.with_backpass:training"
+CROWD = 4
+
+
+def import_seconds(cores: int) -> float:
+    """What backpass adds to NumPy, with the modules that a training script names."""
+    program = (
+        "import time, numpy; start = time.perf_counter();"
+        "import backpass; from backpass import losses, nn, optim;"
+        "print(time.perf_counter() - start)"
+    )
+    command = [*pinned_python(cores), "-c", program]
+    return float(subprocess.check_output(command, env=environment(cores, {})))
+
+
+def first_step_seconds(case: Case, cores: int) -> tuple[float, float]:
+    """In one process with an empty cache, then in another with the cache the first one left."""
+
+    def measure(cache: str) -> float:
+        with Worker(cores, {"BACKPASS_CACHE_DIR": cache}) as worker:
+            return float(worker.call("benchmarks.with_backpass:first_step_seconds", case))
+
+    with tempfile.TemporaryDirectory() as cache:
+        return measure(cache), measure(cache)
+
+
+def crowding(case: Case, cores: int, repeats: int) -> float:
+    """The time of four trainings at once over that of the same four in sequence, all compiled."""
+    with ExitStack() as stack:
+        cache = {"BACKPASS_CACHE_DIR": stack.enter_context(tempfile.TemporaryDirectory())}
+        workers = [stack.enter_context(Worker(cores, cache)) for _ in range(CROWD)]
+        for worker in workers:
+            worker.call("benchmarks.stopwatch:prepare", TRAINING, case)
+        epoch_seconds = workers[0].call("benchmarks.stopwatch:take_turn", TRAINING, 0.1)
+        epochs = max(1, round(0.4 / epoch_seconds))
+
+        def train(worker: Worker) -> tuple[float, float]:
+            start, end = worker.call("benchmarks.stopwatch:span", TRAINING, epochs)
+            return start, end
+
+        ratios = []
+        with ThreadPoolExecutor(CROWD) as pool:
+            for _ in range(repeats):
+                in_sequence = sum(end - start for start, end in map(train, workers))
+                starts, ends = zip(*pool.map(train, workers), strict=True)
+                ratios.append((max(ends) - min(starts)) / in_sequence)
+        return median(ratios)
+
+
+def row(title: str, value: float, goal: float, unit: str) -> list[str]:
+    return [title, f"{value:.3f}{unit}", f"{goal}{unit} {'met' if value <= goal else 'MISSED'}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3, help="each figure is their median")
+    parser.add_argument("--cores", type=int, default=ALL_CORES, help="default: all")
+    options = parser.parse_args()
+    cores, repeats = options.cores, options.repeats
+
+    extra = median(import_seconds(cores) for _ in range(repeats))
+    rows = [row("Import, beyond NumPy", extra, 0.15, " s")]
+    for case in (case for case in STANDARD if len(case.layers) == 2):
+        empty, warm = zip(*(first_step_seconds(case, cores) for _ in range(repeats)), strict=True)
+        rows.append(row(f"First step, empty cache: {case.name}", median(empty), 0.4, " s"))
+        rows.append(row(f"First step, warm cache: {case.name}", median(warm), 0.05, " s"))
+    for case in STANDARD[
+        3:5
+    ]:  # Large enough to use threads, small enough to meet at barriers often.
+        ratio = crowding(case, cores, repeats)
+        rows.append(row(f"Four at once over four in sequence: {case.name}", ratio, 1.3, "x"))
+    print_table(["Measure", "Median", "Goal"], rows)
+
+
+if __name__ == "__main__":
+    main()
