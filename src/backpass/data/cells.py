@@ -1,0 +1,23 @@
+"""What counts as a gap, and how any cell reads as text."""
+
+import polars as pl
+
+GAP_WORDS = (
+    *("", "?", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", "\\n"),
+    *("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none"),
+)
+
+
+def is_gap_word(text: pl.Series) -> pl.Series:
+    """Which cells, already stripped, stand for a missing value among numbers or dates."""
+    return text.str.to_lowercase().is_in(GAP_WORDS).fill_null(True)
+
+
+def tidy(text: pl.Series) -> pl.Series:
+    """Text without padding or invisible characters, and with one form of each character."""
+    return text.str.normalize("NFKC").str.strip_chars(" \t\n\r\0\u200b\ufeff")
+
+
+def spread(cells: pl.Series, count: int = 500) -> pl.Series:
+    """About `count` filled cells from all over a column."""
+    return cells.drop_nulls().gather_every(max(len(cells) - cells.null_count(), count) // count)

@@ -1,0 +1,153 @@
+"""Split delimited text into a grid of cells, keeping each row's line and length."""
+
+import contextlib
+import csv
+import io
+import re
+from collections import Counter
+
+import chardet
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from backpass.data.layout import Grid
+from backpass.errors import DataError
+
+# In order of preference: commas also turn up inside the numbers of a semicolon file.
+SEPARATORS = "\t;,|"
+BLANKS = " "
+SAMPLE_LINES = 200
+SAMPLE_BYTES = 1 << 20
+QUOTE, NEWLINE = ord('"'), ord("\n")
+NUMBERS_AND_BLANKS = re.compile(r" *[-+]?\d+([.,]\d+)?( +[-+]?\d+([.,]\d+)?)+ *")
+
+
+def read_delimited(data: bytes, source: str) -> Grid:
+    data, encoding = _as_utf8(data, source)
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if not data.endswith(b"\n"):
+        data += b"\n"
+
+    separator = _find_separator(data)
+    if separator == BLANKS:
+        data = data.replace(b"\t", b" ")
+    if separator == BLANKS or not _has_standard_quotes(data, separator):
+        data = _standardise(data, separator, source)
+    lines, lengths = _measure_rows(data, separator)
+    if separator == "\t":
+        data, lengths = _without_padding_tabs(data, lengths)
+
+    notes = () if encoding.startswith("utf") else (f"The text was read as {encoding}.",)
+    cells = _parse(data, separator, lengths)
+    return Grid(source, "text", cells, lines, lengths, separator, notes)
+
+
+def _as_utf8(data: bytes, source: str) -> tuple[bytes, str]:
+    detected = chardet.detect(data, max_bytes=max(len(data), 1), compat_names=False)["encoding"]
+    if detected is None:
+        raise DataError(f"{source} is not a table. Give a CSV or text file, xlsx or Parquet.")
+    if detected == "ascii":
+        return data, "utf-8"
+    try:
+        return data.decode(detected).encode(), detected
+    except UnicodeError as error:
+        raise DataError(f"{source} is not valid text ({error}). Save it as UTF-8.") from None
+
+
+def _find_separator(data: bytes) -> str:
+    top = re.sub(r'"[^"]*"|\'', "x", data[:SAMPLE_BYTES].decode(errors="ignore"))
+    lines = [line for line in top.split("\n", SAMPLE_LINES)[:SAMPLE_LINES] if line.strip()]
+    if not lines:
+        return ","
+    if NUMBERS_AND_BLANKS.fullmatch(lines[len(lines) // 2]):
+        return BLANKS
+
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(SEPARATORS)
+    marks = [sum(map(line.count, SEPARATORS)) for line in lines]
+    usual = max(Counter(marks).items(), key=lambda item: item[::-1])[0]
+    # Titles and rows of the wrong length defeat the sniffer; the usual lines alone do not.
+    usual_lines = [line for line, count in zip(lines, marks, strict=True) if count == usual]
+    for sample in (lines, usual_lines):
+        with contextlib.suppress(csv.Error):
+            return sniffer.sniff("\n".join(sample[:50]).replace('"', "x"), SEPARATORS).delimiter
+
+    words, count = Counter(len(line.split()) for line in lines).most_common(1)[0]
+    is_one_column = words == 1 or count <= len(lines) / 2
+    is_one_column |= words == 2 and len(lines[0].split()) == 1
+    return "," if is_one_column else BLANKS
+
+
+def _has_standard_quotes(data: bytes, separator: str) -> bool:
+    """Whether quotes only ever enclose whole cells, which is all that Polars reads."""
+    if b'"' not in data:
+        return True
+    characters = np.frombuffer(data, np.uint8)
+    quotes = np.flatnonzero(characters == QUOTE)
+    # Index -1, before a quote that opens the file, is the final newline.
+    neighbours = np.concatenate([characters[quotes[::2] - 1], characters[quotes[1::2] + 1]])
+    allowed = [QUOTE, NEWLINE, ord(separator)]
+    return len(quotes) % 2 == 0 and bool(np.isin(neighbours, allowed).all())
+
+
+def _standardise(data: bytes, separator: str, source: str) -> bytes:
+    """Write the text again, line for line, without padding and with inch marks quoted."""
+    if separator == BLANKS:
+        text = "\n".join(line.strip(" ") for line in data.decode().split("\n")[:-1]) + "\n"
+    else:
+        text = re.sub(rf'" +(?=[{separator}\n])', '"', data.decode())
+    rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    standard = io.StringIO()
+    try:
+        csv.writer(standard, delimiter=separator, lineterminator="\n").writerows(rows)
+    except csv.Error:
+        line = standard.getvalue().count("\n") + 1
+        raise DataError(
+            f"{source}, line {line}: a cell opens with a quotation mark but does not end with "
+            "one. Close it, and double any quotation mark inside the cell."
+        ) from None
+    return standard.getvalue().encode()
+
+
+def _measure_rows(data: bytes, separator: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each row's first line and number of cells. Polars reports neither, and pads short rows."""
+    characters = np.frombuffer(data, np.uint8)
+    line_ends = np.flatnonzero(characters == NEWLINE)
+    is_separator = characters == ord(separator)
+    last_lines = np.arange(len(line_ends))
+    if b'"' in data:
+        is_quoted = np.logical_xor.accumulate(characters == QUOTE)
+        is_separator &= ~is_quoted
+        last_lines = np.flatnonzero(~is_quoted[line_ends])
+    starts = np.append(0, line_ends[last_lines[:-1]] + 1)
+    lengths = np.add.reduceat(is_separator, starts, dtype=np.int32).astype(np.int64) + 1
+    return np.append(1, last_lines[:-1] + 2), lengths
+
+
+def _without_padding_tabs(
+    data: bytes, lengths: NDArray[np.int64]
+) -> tuple[bytes, NDArray[np.int64]]:
+    """Merge runs of tabs where they only line columns up: where that evens out the rows."""
+    if len(np.unique(lengths[lengths > 1])) <= 1:
+        return data, lengths
+    merged = re.sub(rb"(?m)^\t+|\t+$|\t+(?=\t)", b"", data)
+    _, merged_lengths = _measure_rows(merged, "\t")
+    widths = np.unique(merged_lengths[merged_lengths > 1])
+    return (merged, merged_lengths) if len(widths) == 1 else (data, lengths)
+
+
+def _parse(data: bytes, separator: str, lengths: NDArray[np.int64]) -> pl.DataFrame:
+    # Polars takes the width from the first line, which may be a title.
+    width = lengths[:SAMPLE_LINES].max()
+    needs_names = bool(lengths[0] < width) or data.startswith(b"\n")
+    if needs_names:
+        data = separator.join(map(str, range(width))).encode() + b"\n" + data
+    return pl.read_csv(
+        data,
+        has_header=needs_names,
+        separator=separator,
+        infer_schema=False,
+        truncate_ragged_lines=True,
+    )

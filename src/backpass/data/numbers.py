@@ -1,0 +1,200 @@
+"""Read numbers as people write them: 1,5 and 1.234,5 and 12% and $40."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from backpass.data.cells import is_gap_word, spread, tidy
+from backpass.data.table import Table
+from backpass.data.wording import option, quote
+from backpass.errors import SettingError
+
+OTHER_MARK = {".": ",", ",": "."}
+MARK_NAMES = {".": "point", ",": "comma"}
+CURRENCY = r"(?:[A-Z]{1,2})?\p{Sc}"
+PARTS = (
+    rf"^(?P<open>\()?(?P<sign>[-+])? ?(?P<prefix>{CURRENCY})? ?(?P<late_sign>[-+])?"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?(?:[eE][-+]?[0-9]+)?)(?P<last_sign>-)?"
+    r" ?(?P<suffix>%|\p{Sc}|[\p{L}°][\p{L}/]{0,9}[23]?)?(?P<close>\))?$"
+)
+# With exactly three digits after its only mark, a number reads both ways.
+EITHER_WAY = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}(?:[^0-9.,eE][^.,]*)?$"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A column read with one decimal mark."""
+
+    decimal: str
+    values: pl.Series
+    """Null for a gap or a word."""
+    is_word: pl.Series
+    units: pl.Series | None = None
+    """What stood beside each number, if anything did."""
+
+    @cached_property
+    def words(self) -> int:
+        return int(self.is_word.sum())
+
+
+def check_decimal(decimal: str | None) -> None:
+    if decimal not in (None, *OTHER_MARK):
+        raise SettingError(f"The decimal mark must be '.' or ',', not {quote(decimal)}.")
+
+
+def looks_like_number(text: pl.Series) -> pl.Series:
+    """A quick test on stripped text that allows either mark. A name such as `2nd` fails it."""
+    pattern = (
+        rf"^[-+(\u2212]*(?:{CURRENCY})?[- ]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?"
+        r"(?:\s?[%\p{Sc}]|\s[\p{L}°/]{1,6})?[-)]?$|^[-+]?(?i:inf|infinity)$"
+    )
+    return text.str.contains(pattern).fill_null(False)
+
+
+def read_numbers(cells: pl.Series, decimal: str) -> Reading:
+    nothing = pl.repeat(False, len(cells), eager=True)
+    if cells.dtype != pl.String:
+        return Reading(decimal, cells.cast(pl.Float64), nothing)
+
+    # Most columns need only the cast, so each dearer step sees just the cells still unread.
+    values = _cast(cells, decimal)
+    if values.null_count() > cells.null_count():
+        cells = cells.str.strip_chars()
+        values = _cast(cells, decimal)
+    if values.null_count() == cells.null_count():
+        return Reading(decimal, values, nothing)
+    rows = values.is_null().arg_true()
+    rows = rows.filter(~is_gap_word(cells.gather(rows)))
+    if rows.is_empty():
+        return Reading(decimal, values, nothing)
+
+    unread = cells.gather(rows)
+    written = unread.to_frame("cell").join(
+        _read_written(unread.unique(), decimal), on="cell", how="left", maintain_order="left"
+    )
+    units = None
+    if written["unit"].count():
+        units = pl.repeat(None, len(cells), dtype=pl.String, eager=True)
+        units = units.scatter(rows, written["unit"])
+    is_word = nothing.scatter(rows, written["value"].is_null())
+    return Reading(decimal, values.scatter(rows, written["value"]), is_word, units)
+
+
+def _cast(text: pl.Series, decimal: str) -> pl.Series:
+    if decimal == ",":
+        text = text.str.replace_many([".", ","], ["?", "."])
+    values = text.cast(pl.Float64, strict=False)
+    return values.fill_nan(None) if values.is_nan().any() else values
+
+
+def _read_written(cells: pl.Series, decimal: str) -> pl.DataFrame:
+    """The value and unit of numbers with grouped digits, a unit or an unusual sign."""
+    text = tidy(cells).str.replace_many(["\u2212", "\u2013", "\u2019"], ["-", "-", "'"])
+    group = f"[{OTHER_MARK[decimal]}' ]"
+    # India groups digits in twos above the first thousand.
+    whole = rf"[0-9]*|[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+|[1-9][0-9]?(,[0-9]{{2}})+,[0-9]{{3}}"
+    digits = pl.col("digits")
+    magnitude = digits.str.replace_all(group, "").str.replace(",", ".", literal=True)
+    signs = pl.concat_str("open", "sign", "late_sign", "last_sign", ignore_nulls=True)
+    is_valid = (
+        digits.str.contains(rf"^({whole})([{decimal}][0-9]*)?([eE].*)?$")
+        & (pl.col("open").is_null() == pl.col("close").is_null())
+        & (pl.col("prefix").is_null() | pl.col("suffix").is_null())
+        & (signs.str.len_bytes() <= 1)
+    )
+    sign = pl.when(signs.is_in(["-", "("])).then(-1.0).otherwise(1.0)
+    return (
+        text.str.extract_groups(PARTS)
+        .struct.unnest()
+        .select(
+            cell=cells,
+            value=pl.when(is_valid).then(sign * magnitude.cast(pl.Float64, strict=False)),
+            unit=pl.when(is_valid).then(pl.coalesce("prefix", "suffix")),
+        )
+    )
+
+
+def best_reading(cells: pl.Series, preferred: str = ".") -> Reading:
+    """The reading that leaves the fewest words, with `preferred` as the mark in a tie."""
+    reading = read_numbers(cells, preferred)
+    if reading.words:
+        other = read_numbers(cells, OTHER_MARK[preferred])
+        if other.words < reading.words:
+            return other
+    return reading
+
+
+def is_currency(unit: str) -> bool:
+    return bool(pl.Series([unit]).str.contains(r"\p{Sc}").item())
+
+
+def usual_unit(reading: Reading) -> str | None:
+    """The unit beside most of the numbers. A currency sign counts even beside a few."""
+    if reading.units is None:
+        return None
+    unit = str(reading.units.drop_nulls().mode().sort()[0])
+    is_usual = (reading.units == unit).sum() > (reading.values != 0).sum() / 2
+    return unit if is_usual or is_currency(unit) else None
+
+
+def misfits(reading: Reading, unit: str | None) -> pl.Series:
+    """The cells that are words, or numbers in another unit: 10k among 5 and 7, 0.4 among 30%."""
+    if reading.units is None:
+        return reading.is_word
+    differs = reading.units.ne_missing(pl.Series([unit], dtype=pl.String))
+    if unit is not None and is_currency(unit):
+        differs &= reading.units.is_not_null()
+    return reading.is_word | (differs & (reading.values != 0).fill_null(False))
+
+
+def settle_decimal(table: Table, name: str, reading: Reading, given: str | None) -> str | None:
+    """A column's decimal mark, or None if it uses none. 1,234 needs evidence from elsewhere."""
+    cells = table.column(name)
+    if cells.dtype != pl.String:
+        return given
+    numbers = cells.filter(reading.values.is_not_null()) if reading.values.has_nulls() else cells
+    if _shown_mark(numbers.head(200)) is not None:
+        return reading.decimal
+    if not numbers.str.contains_any(list(OTHER_MARK)).any():
+        return given
+    if _shown_mark(numbers) is not None:
+        return reading.decimal
+    if given is not None:
+        return given
+
+    is_unclear = cells.str.contains(EITHER_WAY) & reading.values.is_not_null()
+    written = "," if "," in cells.filter(is_unclear)[0] else "."
+    if written == "." and table.separator in (None, ","):
+        return "."
+    if written == "," and "$" in (usual_unit(reading) or ""):
+        return "."
+    shown = _marks_shown(table)
+    if len(shown) == 1:
+        return shown.pop()
+    if written == "." and not shown and table.separator != ";":
+        return "."
+    raise table.cell_error(
+        name,
+        is_unclear,
+        f"could have a decimal {MARK_NAMES[written]} or a thousands {MARK_NAMES[written]}. "
+        f"Name the decimal mark, '.' or ',', with {option('decimal')}.",
+    )
+
+
+def _shown_mark(cells: pl.Series) -> str | None:
+    """The decimal mark that some number among the cells proves, as 1,5 and 1,234,567 do."""
+    clear = cells.filter(cells.str.contains("[.,]") & ~cells.str.contains(EITHER_WAY))
+    reading = best_reading(clear.head(200))
+    return reading.decimal if reading.values.count() else None
+
+
+def _marks_shown(table: Table) -> set[str]:
+    samples = (spread(table.column(name)) for name in table.names)
+    return {
+        mark
+        for cells in samples
+        if cells.dtype == pl.String
+        and (mark := _shown_mark(cells))
+        and not read_numbers(cells, mark).words
+    }

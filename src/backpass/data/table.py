@@ -1,0 +1,146 @@
+"""A table as it was read: its cells, and where each came from."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, NDArray
+
+from backpass.data.wording import nearest, quote
+from backpass.errors import DataError
+
+Name: TypeAlias = str | int
+Names: TypeAlias = Name | Iterable[Name] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Rows and columns whose meaning is not yet decided. `read_table` makes one."""
+
+    source: str
+    """What messages call the table."""
+    names: tuple[str, ...]
+    cells: pl.DataFrame | NDArray[Any]
+    """A frame, in which a file's cells are still text, or a 2-D array of numbers."""
+    lines: NDArray[np.int64]
+    """Each row's line in its file (from 1), or its position in its frame or array (from 0)."""
+    origin: Literal["text", "sheet", "frame", "array"]
+    named: bool = True
+    """False where the columns only have numbers, and so match by position."""
+    separator: str | None = None
+    categorical: frozenset[str] = frozenset()
+    """The columns whose type in a data frame declares them to be categories."""
+    default_target: str | None = None
+    notes: tuple[str, ...] = ()
+    """What was decided while reading, in plain words."""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def take(self, rows: ArrayLike | slice) -> "Table":
+        """The rows chosen by positions, a mask or a slice. They keep their line numbers."""
+        chosen = np.arange(len(self))[rows if isinstance(rows, slice) else _as_index(rows)]
+        return replace(self, cells=self.cells[chosen], lines=self.lines[chosen])
+
+    def column(self, name: Name) -> pl.Series:
+        """The cells of one column, as read."""
+        name = self.find(name)
+        if isinstance(self.cells, pl.DataFrame):
+            return self.cells.get_column(name)
+        return pl.Series(name, self.cells[:, self.positions[name]], nan_to_null=True)
+
+    def is_blank(self, name: str) -> bool:
+        """Whether no cell of the column holds anything."""
+        cells = self.column(name)
+        return not (holds_something(cells.head(100)).any() or holds_something(cells).any())
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+    @cached_property
+    def _names_by_key(self) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for name in self.names:
+            groups.setdefault(name_key(name), []).append(name)
+        return groups
+
+    def lookup(self, name: Name) -> str | None:
+        """The table's own spelling of a name that may differ in case or spacing."""
+        if str(name) in self.positions:
+            return str(name)
+        matches = self._names_by_key.get(name_key(str(name)), [])
+        return matches[0] if len(matches) == 1 else None
+
+    def find(self, name: Name) -> str:
+        """Like `lookup`, but a name that is absent is an error."""
+        found = self.lookup(name)
+        if found is not None:
+            return found
+        if self.named:
+            hint = nearest(str(name), self.names)
+        else:
+            hint = (
+                f"Its columns have no names and are numbered {self.names[0]} to {self.names[-1]}."
+            )
+        raise DataError(f"{self.source} has no column {quote(name)}. {hint}")
+
+    def find_all(self, names: Names) -> list[str]:
+        if names is None:
+            return []
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            return [self.find(names)]
+        return list(dict.fromkeys(self.find(name) for name in names))
+
+    def place(self, row: int, name: str | None = None) -> str:
+        """Where a row or cell is, for the start of a message."""
+        unit = "line" if self.origin == "text" else "row"
+        place = f"{self.source}, {unit} {self.lines[row]}"
+        return place if name is None else f"{place}, column {quote(name)}"
+
+    def cell_error(self, name: str, at_fault: pl.Series, problem: str) -> DataError:
+        """An error that quotes the first cell marked in `at_fault`, followed by `problem`."""
+        rows = at_fault.arg_true()
+        cell = str(self.column(name)[rows[0]]).strip()
+        others = f" (the first of {len(rows):,} such cells)" if len(rows) > 1 else ""
+        return DataError(f"{self.place(rows[0], name)}: {quote(cell)}{others} {problem}")
+
+
+def _as_index(rows: ArrayLike) -> NDArray[Any]:
+    index = np.asarray(rows)
+    return index if index.size else index.astype(np.intp)
+
+
+def holds_something(cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.String:
+        return (cells.str.strip_chars() != "").fill_null(False)
+    return cells.is_not_null()
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one column name have in common."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
+    """Names made unique: a blank one says its position, and a repeat gets a number."""
+    taken: dict[str, None] = {}
+    for position, name in enumerate(names, start=1):
+        stem = name if name.strip() else f"unnamed {position}"
+        candidate, copy = stem, 1
+        while candidate in taken:
+            copy += 1
+            candidate = f"{stem} ({copy})"
+        taken[candidate] = None
+    return tuple(taken)
+
+
+def is_saved_index(name: str) -> bool:
+    """Whether pandas or R gives this name, or none, to the row labels that it saves."""
+    pattern = r"unnamed 1|Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|row\.?names"
+    return re.fullmatch(pattern, name) is not None

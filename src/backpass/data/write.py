@@ -1,0 +1,70 @@
+"""Write predictions as CSV that a spreadsheet opens without running any of it."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from backpass.data.table import distinct_names
+from backpass.errors import DataError
+
+FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
+NEGATIVE_NUMBER = r"^-([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
+CONTROL_CHARACTERS = {chr(code): f"\\x{code:02x}" for code in [*range(32), *range(127, 160)]}
+
+
+def write_predictions(
+    columns: Mapping[str, ArrayLike], destination: str | os.PathLike[str] | TextIO
+) -> None:
+    """Write named columns of equal length to a text stream, or to a path all at once.
+
+    Text that a spreadsheet would take for a formula gets an apostrophe in front.
+    """
+    to_terminal = not isinstance(destination, str | os.PathLike) and destination.isatty()
+    names = distinct_names(_inert(pl.Series(list(columns)), to_terminal).to_list())
+    cells = (_inert(_as_series(values), to_terminal) for values in columns.values())
+    text = pl.DataFrame(dict(zip(names, cells, strict=True))).write_csv()
+    if not isinstance(destination, str | os.PathLike):
+        destination.write(text)
+        return
+    try:
+        _replace_file(Path(destination).expanduser(), text.encode())
+    except OSError as error:
+        raise DataError(f"Cannot write {os.fspath(destination)}: {error.strerror}.") from None
+
+
+def _as_series(values: ArrayLike) -> pl.Series:
+    array = np.asarray(values)
+    if array.dtype.kind in "iuf":
+        return pl.Series(array, nan_to_null=True)
+    return pl.Series([None if value is None else str(value) for value in array], dtype=pl.String)
+
+
+def _inert(cells: pl.Series, to_terminal: bool) -> pl.Series:
+    if cells.dtype != pl.String:
+        return cells
+    is_formula = cells.str.contains(FORMULA_START) & ~cells.str.contains(NEGATIVE_NUMBER)
+    cells = ("'" + cells).zip_with(is_formula.fill_null(False), cells)
+    return cells.str.replace_many(CONTROL_CHARACTERS) if to_terminal else cells
+
+
+def _replace_file(path: Path, content: bytes) -> None:
+    if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
+        path.write_bytes(content)
+        return
+    path = path.resolve()
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        draft.touch(exist_ok=False)
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
