@@ -75,8 +75,8 @@ class Case:
         rng = np.random.default_rng(2)
         return [
             (
-                rng.standard_normal((inputs, outputs), np.float32) / math.sqrt(inputs),
-                rng.standard_normal(outputs, np.float32) / 100,
+                rng.normal(0, inputs**-0.5, (inputs, outputs)).astype(np.float32),
+                rng.normal(0, 0.01, outputs).astype(np.float32),
             )
             for inputs, outputs in self.layers
         ]

@@ -51,7 +51,7 @@ def crowding(case: Case, cores: int, repeats: int) -> float:
             start, end = worker.call("benchmarks.stopwatch:span", TRAINING, epochs)
             return start, end
 
-        ratios = []
+        ratios: list[float] = []
         with ThreadPoolExecutor(CROWD) as pool:
             for _ in range(repeats):
                 in_sequence = sum(end - start for start, end in map(train, workers))

@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from benchmarks.cases import Case
+from benchmarks.cases import Case, Floats
 from benchmarks.stopwatch import Job
 from benchmarks.workers import ALL_CORES
 
@@ -36,7 +36,7 @@ def _activation(name: str, source: str, result: str) -> list[NodeProto]:
 
 def _model(case: Case) -> ModelProto:
     nodes = []
-    constants = {}
+    constants: dict[str, Floats] = {}
     for layer, (weight, bias) in enumerate(case.parameters()):
         if layer:
             nodes += _activation(case.activation, f"z{layer - 1}", f"x{layer}")

@@ -41,7 +41,7 @@ def training(case: Case) -> Job:
     def train(epochs: int) -> float:
         for _ in range(epochs):
             total = 0.0
-            for rows in torch.randperm(len(x)).split(case.batch):
+            for rows in torch.randperm(len(x)).view(-1, case.batch):
                 outputs = model(x.index_select(0, rows))
                 loss = nn.functional.cross_entropy(outputs, y.index_select(0, rows))
                 optimizer.zero_grad()

@@ -73,7 +73,7 @@ def _wait_until_idle() -> None:
 def _serve() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A library's prints must not reach the pipe.
-    while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek():  # type: ignore[union-attr]
         function, arguments = pickle.load(sys.stdin.buffer)
         result = pkgutil.resolve_name(function)(*arguments)
         _wait_until_idle()
