@@ -63,7 +63,7 @@ def first(count: int) -> Splitter:
 
 
 def every_fifth(rows: int) -> tuple[Rows, Rows]:
-    held_out = np.arange(rows) % 5 == 0
+    held_out = np.arange(rows) % 5 == 4
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
 
