@@ -19,6 +19,7 @@ SEPARATORS = "\t;,|"
 BLANKS = " "
 SAMPLE_LINES = 200
 SAMPLE_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 18  # Small enough for the masks of a block to stay in cache.
 QUOTE, NEWLINE = ord('"'), ord("\n")
 NUMBERS_AND_BLANKS = re.compile(r" *[-+]?\d+([.,]\d+)?( +[-+]?\d+([.,]\d+)?)+ *")
 
@@ -45,15 +46,19 @@ def read_delimited(data: bytes, source: str) -> Grid:
 
 
 def _as_utf8(data: bytes, source: str) -> tuple[bytes, str]:
-    detected = chardet.detect(data, max_bytes=max(len(data), 1), compat_names=False)["encoding"]
-    if detected is None:
-        raise DataError(f"{source} is not a table. Give a CSV or text file, xlsx or Parquet.")
+    # Accents may come late, so chardet sees everything unless there are none.
+    window = SAMPLE_BYTES if data.isascii() else len(data)
+    detected = chardet.detect(data, max_bytes=window, compat_names=False)["encoding"]
     if detected == "ascii":
         return data, "utf-8"
+    encoding = detected or "utf-8"  # A few control characters make chardet call text binary.
     try:
-        return data.decode(detected).encode(), detected
-    except UnicodeError as error:
-        raise DataError(f"{source} is not valid text ({error}). Save it as UTF-8.") from None
+        return data.decode(encoding).encode(), encoding
+    except UnicodeError:
+        raise DataError(
+            f"{source} is not a table that can be read. Give CSV or text, best saved as UTF-8, "
+            "or xlsx or Parquet."
+        ) from None
 
 
 def _find_separator(data: bytes) -> str:
@@ -114,15 +119,22 @@ def _standardise(data: bytes, separator: str, source: str) -> bytes:
 def _measure_rows(data: bytes, separator: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each row's first line and number of cells. Polars reports neither, and pads short rows."""
     characters = np.frombuffer(data, np.uint8)
-    line_ends = np.flatnonzero(characters == NEWLINE)
-    is_separator = characters == ord(separator)
-    last_lines = np.arange(len(line_ends))
-    if b'"' in data:
-        is_quoted = np.logical_xor.accumulate(characters == QUOTE)
-        is_separator &= ~is_quoted
-        last_lines = np.flatnonzero(~is_quoted[line_ends])
-    starts = np.append(0, line_ends[last_lines[:-1]] + 1)
-    lengths = np.add.reduceat(is_separator, starts, dtype=np.int32).astype(np.int64) + 1
+    has_quotes = b'"' in data
+    separators_so_far, in_quotes = 0, False
+    separators_before, ends_row = [], []  # One entry for each line end.
+    for start in range(0, len(data), BLOCK_BYTES):
+        block = characters[start : start + BLOCK_BYTES]
+        line_ends = np.flatnonzero(block == NEWLINE)
+        separators = np.flatnonzero(block == ord(separator))
+        if has_quotes:
+            is_quoted = np.logical_xor.accumulate(block == QUOTE) ^ in_quotes
+            in_quotes = bool(is_quoted[-1])
+            separators = separators[~is_quoted[separators]]
+        ends_row.append(~is_quoted[line_ends] if has_quotes else np.ones(len(line_ends), bool))
+        separators_before.append(separators_so_far + np.searchsorted(separators, line_ends))
+        separators_so_far += len(separators)
+    last_lines = np.flatnonzero(np.concatenate(ends_row))
+    lengths = np.diff(np.concatenate(separators_before)[last_lines], prepend=0) + 1
     return np.append(1, last_lines[:-1] + 2), lengths
 
 

@@ -11,7 +11,7 @@ from backpass.errors import DataError
 
 
 def read_sheet(data: bytes, source: str, sheet: str | int | None) -> Grid:
-    """The named sheet, or else the first visible one that holds anything."""
+    """The named sheet, or else the first visible one that holds a table."""
     try:
         import python_calamine as calamine
     except ImportError:
@@ -31,8 +31,14 @@ def read_sheet(data: bytes, source: str, sheet: str | int | None) -> Grid:
             ]
         else:
             candidates = [_find_sheet(workbook.sheet_names, str(sheet), source)]
-        sheets = map(workbook.get_sheet_by_name, candidates)
-        chosen = next((candidate for candidate in sheets if candidate.height), None)
+        chosen = None
+        for name in candidates:
+            candidate = workbook.get_sheet_by_name(name, load_merged_cells=False)
+            if min(candidate.height, candidate.width) > 1:
+                chosen = candidate
+                break
+            if candidate.height and chosen is None:
+                chosen = candidate  # Perhaps only a cover note.
         if chosen is None:
             raise DataError(f"{source} has nothing in its sheet {quote_all(candidates)}.")
         rows = chosen.to_python(skip_empty_area=False, preserve_errors=True)

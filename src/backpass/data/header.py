@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from backpass.data.categories import category_keys
-from backpass.data.cells import is_gap_word
+from backpass.data.cells import is_gap_word, tidy
 from backpass.data.dates import looks_like_date
 from backpass.data.numbers import looks_like_number
 from backpass.data.table import name_key
@@ -31,13 +31,14 @@ class Top:
 
     def __init__(self, cells: pl.DataFrame, lengths: NDArray[np.int64]) -> None:
         flat = pl.concat(cells.get_columns(), rechunk=True).fill_null("").str.strip_chars()
+        plain = tidy(flat)
 
         def as_grid(series: pl.Series) -> NDArray[Any]:
             return series.to_numpy().reshape(cells.width, cells.height).T
 
         self.text = as_grid(flat)
         self.filled = as_grid(flat != "")
-        self.values = as_grid(looks_like_number(flat) | looks_like_date(flat))
+        self.values = as_grid(looks_like_number(plain) | looks_like_date(plain))
         self.words = ~self.values & ~as_grid(is_gap_word(flat))
         self.lengths = lengths
 
@@ -120,13 +121,15 @@ def _counts_up(top: Top, row: int) -> bool | None:
         return bool(steps[0] > 0 and (steps == steps[0]).all())
 
     with np.errstate(invalid="ignore"):
-        if not rises_evenly(first) or rises_evenly(below[0]):
+        if not rises_evenly(first):
             return False
-    if len(first) >= 6:
-        return True
-    if first[1] - first[0] != 1 or not (first[0] == 0 or 1900 <= first[0] <= 2100):
+        if len(first) >= 6:
+            return not rises_evenly(below[0])
+    starts_like_names = block[0, 0] == "0" or 1900 <= first[0] <= 2100
+    if first[1] - first[0] != 1 or not starts_like_names:
         return False
     # A short run such as 0, 1, 2 is just as likely to be data if whole numbers follow it.
-    if (below != below.round()).mean() > 0.5 and "." not in block[0, 0]:
-        return True
+    is_clear = len(first) > 2 or first[0] > 0
+    if (below != below.round()).mean() > 0.5:
+        return True if is_clear else None
     return None if len(first) > 2 else False

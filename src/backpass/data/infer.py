@@ -45,7 +45,10 @@ def name_words(name: str) -> str:
 def holds_dates(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return cells.dtype.is_temporal()
-    text = spread(cells).str.strip_chars()
+    text = spread(cells)
+    if not text.str.contains(r"[0-9][-/:, ]+[0-9A-Za-z]|[0-9]\.\s*\w+\.").any():
+        return False
+    text = text.str.strip_chars()
     text = text.filter(~is_gap_word(text))
     others = int((~looks_like_date(text)).sum())
     return others < len(text) / 2 and others <= max(2, len(text) / 10)
@@ -74,8 +77,7 @@ def as_numbers(
         return None
     if cells.dtype.is_temporal():
         cells = cells.cast(pl.String)
-    sample = best_reading(spread(cells))
-    if not insist and sample.words > 20 * sample.values.count():
+    if cells.dtype == pl.String and not insist and _is_mostly_words(spread(cells)):
         return None
 
     reading = best_reading(cells)
@@ -104,6 +106,13 @@ def as_numbers(
     reason += f" in {quote(unit)}" if unit else ""
     reason += f"; {counted(words, 'word')} taken as missing" if words else ""
     return NumberColumn(name, reason, mark, unit, words_are_gaps=words > 0), values
+
+
+def _is_mostly_words(sample: pl.Series) -> bool:
+    if not sample.str.contains(r"\d").any():
+        return not is_gap_word(sample.str.strip_chars()).all()
+    reading = best_reading(sample)
+    return reading.words > 20 * reading.values.count()
 
 
 def _are_strays(words: pl.Series, numbers: pl.Series) -> bool:
@@ -178,7 +187,7 @@ class Inference:
             if has_leading_zeros(cells, values):
                 return self._categories(name, "as leading zeros mark codes")
             if not seen.count():
-                return UnusedColumn(name, "left out: it has no values")
+                return self._categories(name)  # Such as a column of None and empty cells.
             if seen.min() == seen.max():
                 return self._categories(name, "as it is one value or a gap")
             if self._is_row_counter(name, values):
@@ -190,16 +199,19 @@ class Inference:
         """Unique or sorted values prove nothing: a year or a dose has them. The name must agree."""
         table = self.table
         is_first = name == table.names[0]
-        if table.named and not (COUNTER_NAME.fullmatch(name_words(name)) or name == "X"):
+        is_counter_name = table.named and COUNTER_NAME.fullmatch(name_words(name))
+        # R calls a saved index X, and `passengerid` is like `acid` but for where it stands.
+        could_be_counter = not table.named or name == "X" or name.lower().endswith("id")
+        if not is_counter_name and not (could_be_counter and is_first):
             return False
         if values.has_nulls() or len(values) < 3 or not is_whole(values):
             return False
         follows_lines = len(np.unique(values.to_numpy() - table.lines)) == 1
         counts_rows = follows_lines or (values.diff().drop_nulls() == 1).all()
-        if table.named and name != "X":
+        if is_counter_name:
             return counts_rows or (is_first and len(values) >= 50 and values.is_unique().all())
         starts_with_table = abs(values[0] - table.lines[0]) <= 2
-        return is_first and counts_rows and starts_with_table and len(table.names) > 3
+        return counts_rows and starts_with_table and len(table.names) > 3
 
     def _dates(self, name: str) -> Column:
         moments, order = read_dates(self.table, name, self.date_order)

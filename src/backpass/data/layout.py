@@ -18,7 +18,7 @@ from backpass.errors import DataError
 TOP_ROWS = 120
 HEADER_OPTIONS = "--header or --no-header (header= in Python)"
 SUMMARY_LABEL = re.compile(
-    r"((grand|sub) ?)?(totals?|totale|sum|summe|gesamt|average|mean)\b.{0,20}", re.IGNORECASE
+    r"((grand|sub) ?)?(totals?|totale|sum|summe|gesamt|average|mean)( ?:| \(.*\))?", re.IGNORECASE
 )
 
 
@@ -74,6 +74,11 @@ def table_from_grid(grid: Grid, header: bool | None, expected: Expected | None) 
     if has_header:
         width = int(grid.lengths[start])
         _check_lengths(body, width, top.row(start), top.usual_length)
+        if expected is None and _is_ruling(top.row(start + 1)):
+            raise DataError(
+                f"{grid.source}, {grid.unit} {body.lines[0]}: the row below the header holds "
+                "only dashes, like a rule or a row of units. Remove it."
+            )
         labels = top.row(start)[:width]
         kept = [at for at, label in enumerate(labels) if label or _is_used(body, at)]
         names = distinct_names([labels[at] for at in kept])
@@ -102,6 +107,10 @@ def table_from_grid(grid: Grid, header: bool | None, expected: Expected | None) 
     )
     _refuse_totals(table, cells)
     return table
+
+
+def _is_ruling(cells: list[str]) -> bool:
+    return sum(map(bool, cells)) > 1 and not any(cell.strip("-=:") for cell in cells)
 
 
 def _is_used(grid: Grid, position: int) -> bool:
@@ -151,14 +160,14 @@ def _refuse_totals(table: Table, cells: pl.DataFrame) -> None:
 def _is_summary(cells: pl.DataFrame) -> bool:
     last = [(cell or "").strip() for cell in cells.row(-1)]
     filled = [at for at, cell in enumerate(last) if cell]
-    label = cells.to_series(filled[0])
-    if SUMMARY_LABEL.fullmatch(last[filled[0]]) and (label == label[-1]).sum() == 1:
+    labels = (cells.to_series(at) for at in filled if SUMMARY_LABEL.fullmatch(last[at]))
+    if any((label == label[-1]).sum() == 1 for label in labels):
         # "Total" alone is no proof: it is also a company.
-        lacks_words = any(
+        lacks_cells = any(
             not cell and holds_something(cells.to_series(at).head(-1)).all()
             for at, cell in enumerate(last)
         )
-        return lacks_words or any(_ends_in_summary(cells.to_series(at)) for at in filled[1:])
+        return lacks_cells or any(_ends_in_summary(cells.to_series(at)) for at in filled)
 
     numeric = [at for at in filled if re.search(r"[1-9]", last[at])]
     if len(numeric) < 2 or cells.height < 6:

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
+import numpy as np
 import polars as pl
 
 from backpass.data.cells import is_gap_word, spread, tidy
@@ -20,6 +22,8 @@ PARTS = (
 )
 # With exactly three digits after its only mark, a number reads both ways.
 EITHER_WAY = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}(?:[^0-9.,eE][^.,]*)?$"
+
+_MARKS_BY_TABLE: WeakKeyDictionary[Table, set[str]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ def looks_like_number(text: pl.Series) -> pl.Series:
 
 
 def read_numbers(cells: pl.Series, decimal: str) -> Reading:
-    nothing = pl.repeat(False, len(cells), eager=True)
+    nothing = pl.Series(np.zeros(len(cells), dtype=bool))
     if cells.dtype != pl.String:
         return Reading(decimal, cells.cast(pl.Float64), nothing)
 
@@ -66,10 +70,10 @@ def read_numbers(cells: pl.Series, decimal: str) -> Reading:
         return Reading(decimal, values, nothing)
     rows = values.is_null().arg_true()
     rows = rows.filter(~is_gap_word(cells.gather(rows)))
-    if rows.is_empty():
-        return Reading(decimal, values, nothing)
-
     unread = cells.gather(rows)
+    if not unread.str.contains(r"\d").any():
+        return Reading(decimal, values, nothing.scatter(rows, True))
+
     written = unread.to_frame("cell").join(
         _read_written(unread.unique(), decimal), on="cell", how="left", maintain_order="left"
     )
@@ -165,13 +169,13 @@ def settle_decimal(table: Table, name: str, reading: Reading, given: str | None)
 
     is_unclear = cells.str.contains(EITHER_WAY) & reading.values.is_not_null()
     written = "," if "," in cells.filter(is_unclear)[0] else "."
-    if written == "." and table.separator in (None, ","):
-        return "."
     if written == "," and "$" in (usual_unit(reading) or ""):
         return "."
     shown = _marks_shown(table)
-    if len(shown) == 1:
-        return shown.pop()
+    # A sheet's own numbers, and most in a comma-separated file, have a point whatever else does.
+    point_is_native = table.origin == "sheet" or table.separator == ","
+    if len(shown) == 1 and not (point_is_native and written == "." and "," in shown):
+        return next(iter(shown))
     if written == "." and not shown and table.separator != ";":
         return "."
     raise table.cell_error(
@@ -185,16 +189,20 @@ def settle_decimal(table: Table, name: str, reading: Reading, given: str | None)
 def _shown_mark(cells: pl.Series) -> str | None:
     """The decimal mark that some number among the cells proves, as 1,5 and 1,234,567 do."""
     clear = cells.filter(cells.str.contains("[.,]") & ~cells.str.contains(EITHER_WAY))
+    if clear.is_empty():
+        return None
     reading = best_reading(clear.head(200))
     return reading.decimal if reading.values.count() else None
 
 
 def _marks_shown(table: Table) -> set[str]:
-    samples = (spread(table.column(name)) for name in table.names)
-    return {
-        mark
-        for cells in samples
-        if cells.dtype == pl.String
-        and (mark := _shown_mark(cells))
-        and not read_numbers(cells, mark).words
-    }
+    if table not in _MARKS_BY_TABLE:
+        samples = (spread(table.column(name)) for name in table.names)
+        _MARKS_BY_TABLE[table] = {
+            mark
+            for cells in samples
+            if cells.dtype == pl.String
+            and (mark := _shown_mark(cells))
+            and not read_numbers(cells, mark).words
+        }
+    return _MARKS_BY_TABLE[table]

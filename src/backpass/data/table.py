@@ -124,7 +124,7 @@ def holds_something(cells: pl.Series) -> pl.Series:
 
 def name_key(name: str) -> str:
     """What two spellings of one column name have in common."""
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
