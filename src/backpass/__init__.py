@@ -1,0 +1,148 @@
+"""Train neural networks by backpropagation, compiled to native code for your CPU."""
+
+from backpass import losses, nn, optim
+from backpass.compiler.cpu.threads import get_threads, set_threads
+from backpass.compiler.jit import jit
+from backpass.errors import (
+    BackpassError,
+    DataError,
+    DivergenceError,
+    GradientError,
+    ModelFileError,
+    SettingError,
+    ShapeError,
+    TraceError,
+)
+from backpass.graph.calls import custom_gradient
+from backpass.graph.checking import check_gradient
+from backpass.graph.differentiate import grad, value_and_grad
+from backpass.graph.elementwise import absolute as abs
+from backpass.graph.elementwise import (
+    clip,
+    cos,
+    erf,
+    exp,
+    expm1,
+    floor,
+    isnan,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    power,
+    sign,
+    sin,
+    sqrt,
+    square,
+    stop_gradient,
+    tanh,
+    where,
+)
+from backpass.graph.functions import (
+    argmax,
+    concatenate,
+    full,
+    log_softmax,
+    logsumexp,
+    mean,
+    min,
+    ones_like,
+    softmax,
+    stack,
+    std,
+    var,
+    zeros_like,
+)
+from backpass.graph.indexing import one_hot, scatter_add, take
+from backpass.graph.random import is_training, random_uniform
+from backpass.graph.reductions import einsum, matmul, max, sum
+from backpass.graph.tensor import Tensor
+from backpass.graph.trace import setting
+from backpass.graph.views import broadcast_to, expand_dims, pad, reshape, squeeze, transpose
+from backpass.nn.activations import gelu, leaky_relu, relu, selu, sigmoid, softplus
+from backpass.tasks.saving import load, save
+from backpass.train.history import History
+from backpass.train.trainer import Trainer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BackpassError",
+    "DataError",
+    "DivergenceError",
+    "GradientError",
+    "History",
+    "ModelFileError",
+    "SettingError",
+    "ShapeError",
+    "Tensor",
+    "TraceError",
+    "Trainer",
+    "abs",
+    "argmax",
+    "broadcast_to",
+    "check_gradient",
+    "clip",
+    "concatenate",
+    "cos",
+    "custom_gradient",
+    "einsum",
+    "erf",
+    "exp",
+    "expand_dims",
+    "expm1",
+    "floor",
+    "full",
+    "gelu",
+    "get_threads",
+    "grad",
+    "is_training",
+    "isnan",
+    "jit",
+    "leaky_relu",
+    "load",
+    "log",
+    "log1p",
+    "log_softmax",
+    "logsumexp",
+    "losses",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "nn",
+    "one_hot",
+    "ones_like",
+    "optim",
+    "pad",
+    "power",
+    "random_uniform",
+    "relu",
+    "reshape",
+    "save",
+    "scatter_add",
+    "selu",
+    "set_threads",
+    "setting",
+    "sigmoid",
+    "sign",
+    "sin",
+    "softmax",
+    "softplus",
+    "sqrt",
+    "square",
+    "squeeze",
+    "stack",
+    "std",
+    "stop_gradient",
+    "sum",
+    "take",
+    "tanh",
+    "transpose",
+    "value_and_grad",
+    "var",
+    "where",
+    "zeros_like",
+]

@@ -1,0 +1,93 @@
+"""Rough cycle counts, good enough to choose between layouts and to tell small work from large.
+
+They depend on shapes and the vector width alone, so the thread count can never change a result.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from backpass.compiler.kernel import Expr, Extent, Kernel, loads_in, volume
+
+SIMPLE = 0.4
+_CYCLES_A_VECTOR = {
+    "constant": 0.0,
+    "identity": 0.0,
+    "result": 0.0,
+    "negative": 0.1,
+    "load": 0.5,
+    "divide": 3.5,
+    "sqrt": 4.5,
+    "exp": 7.0,
+    "expm1": 7.0,
+    "log": 10.0,
+    "log1p": 10.0,
+    "tanh": 11.0,
+    "sin": 12.0,
+    "cos": 12.0,
+    "erf": 14.0,
+    "general_power": 24.0,
+}
+STORE = 1.0
+_ONE_LANE_AT_A_TIME = 2.0
+_FOLD_LANES = 2.5
+_KERNEL_START = 12.0
+_FIRST_LEVEL_CACHE = 32 * 1024
+
+
+def op_cycles(name: str) -> float:
+    return _CYCLES_A_VECTOR.get(name, SIMPLE)
+
+
+def expr_cycles(exprs: Iterable[Expr]) -> float:
+    return sum(op_cycles(expr.op) for expr in exprs)
+
+
+def lanes_for(extent: Extent, lanes: int) -> int:
+    """The vector width used along an axis: narrower than the machine's if the axis is short."""
+    return min(lanes, 1 << max(extent.size - 1, 0).bit_length())
+
+
+def vector_count(extents: Sequence[Extent], lane: int | None, lanes: int) -> int:
+    return math.prod(
+        -(-extent.size // lanes) if axis == lane else extent.size
+        for axis, extent in enumerate(extents)
+    )
+
+
+def gather_cycles(extents: Sequence[Extent]) -> float:
+    """The extra cost of an access whose lanes are not adjacent."""
+    return _ONE_LANE_AT_A_TIME * volume(extents)
+
+
+def transpose_cycles(extents: Sequence[Extent], source: int, target: int, lanes: int) -> float:
+    vectors = vector_count(extents, source, lanes) + vector_count(extents, target, lanes)
+    in_cache = volume(extents) * 4 <= _FIRST_LEVEL_CACHE
+    return _KERNEL_START + vectors * (1.5 if in_cache else 2.5)
+
+
+def kernel_cycles(kernel: Kernel, lane: int | None, inner: int | None, lanes: int) -> float:
+    """The time of a kernel with these axes in the lanes, if all it reads is laid out to suit."""
+    outputs = vector_count(kernel.shape, lane, lanes)
+    cycles = _KERNEL_START + outputs * (
+        expr_cycles(kernel.store_exprs()) + STORE * len(kernel.stores)
+    )
+    if kernel.term is None:
+        return cycles
+    vectorised = lane if inner is None else inner
+    steps = vector_count(kernel.extents, vectorised, lanes)
+    if inner is not None:
+        cycles += _KERNEL_START + _FOLD_LANES * volume(kernel.shape) + 1.5 * outputs
+    if not kernel.is_contraction:
+        return cycles + steps * (expr_cycles(kernel.term_exprs()) + SIMPLE)
+    # A tile shares each load among its rows or columns; short axes leave less to share.
+    loads_a_step = 0.0
+    for access in loads_in(kernel.term_exprs()):
+        others = [axis for axis in range(kernel.rank) if axis not in access.axes]
+        sharing = math.prod(
+            -(-kernel.extents[axis].size // (lanes if axis == vectorised else 1)) for axis in others
+        )
+        loads_a_step += 1 / min(max(sharing, 1), 5)
+    # Both operands of a folded product are whole vectors, which strains the caches more.
+    return cycles + steps * (0.5 if inner is None else 0.56) * max(1.0, loads_a_step)

@@ -1,0 +1,1 @@
+"""The CPU back end: it writes a plan as LLVM vector code, caches the machine code and runs it."""

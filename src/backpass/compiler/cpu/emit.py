@@ -1,0 +1,179 @@
+"""A whole plan as an LLVM module: one function for each phase, and the loop over steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from backpass.compiler.cpu.builder import I32, I64, POINTER, VOID, Builder, Carried, Integer, Value
+from backpass.compiler.cpu.expressions import Frame
+from backpass.compiler.cpu.handover import PHASE_PARAMETERS, flush_denormals
+from backpass.compiler.cpu.machine import Target
+from backpass.compiler.cpu.nests import LoopNest
+from backpass.compiler.cpu.pool_layout import ACTIVE, SHARE
+from backpass.compiler.cpu.shuffles import emit_transpose
+from backpass.compiler.cpu.spans import spans_of
+from backpass.compiler.cpu.tiling import SCRATCH_BYTES
+from backpass.compiler.kernel import Kernel
+from backpass.compiler.memory import CACHE_LINE
+from backpass.compiler.plan import Plan
+from backpass.compiler.schedule import Phase
+
+# A tuple's items follow its header, and an array's data pointer follows the object header.
+# Reading them natively costs nothing, where asking NumPy for each address costs a microsecond.
+_TUPLE_ITEMS = tuple.__basicsize__
+_ARRAY_DATA = object.__basicsize__
+
+
+def timer_offsets(plan: Plan) -> tuple[list[list[int]], int]:
+    """Where each part of each kernel adds up its time, past the arena; and where timers end.
+
+    The last word before that end times the whole loop.
+    """
+    offsets, end = [], plan.arena_bytes + -plan.arena_bytes % CACHE_LINE
+    for phase in plan.phases:
+        for _ in phase.kernels:
+            offsets.append([end + part * CACHE_LINE for part in range(phase.parts)])
+            end += phase.parts * CACHE_LINE
+    return offsets, end + CACHE_LINE
+
+
+class Emitter:
+    def __init__(self, plan: Plan, target: Target, timed: bool) -> None:
+        self._plan, self._target = plan, target
+        self._builder = Builder()
+        self._timers = dict(zip(plan.kernels, timer_offsets(plan)[0], strict=True)) if timed else {}
+        self._attributes = (
+            f'"min-legal-vector-width"="{8 * target.vector_bytes}" '
+            f'"prefer-vector-width"="{8 * target.vector_bytes}"'
+        )
+
+    def source(self) -> str:
+        for number, phase in enumerate(self._plan.phases):
+            if phase.parts > 1:
+                self._phase_function(f"phase{number}", phase)
+        self._run_function()
+        return str(self._builder)
+
+    def _scratch(self) -> Value:
+        return self._builder.instruction(POINTER, f"alloca [{SCRATCH_BYTES} x i8], align 64")
+
+    def _phase_function(self, name: str, phase: Phase) -> None:
+        builder = self._builder
+        with builder.function(name, VOID, PHASE_PARAMETERS, self._attributes) as arguments:
+            *step, first_part, end_part = arguments
+            frame, scratch = Frame(builder, *step), self._scratch()
+            builder.loop(
+                first_part, end_part, 1, lambda part, _: self._part(phase, frame, scratch, part)
+            )
+
+    def _part(self, phase: Phase, frame: Frame, scratch: Value, part: Integer) -> None:
+        for kernel in phase.kernels:
+            runs = True if kernel.split is not None or isinstance(part, int) else part.equals(0)
+            self._builder.when(runs, lambda: self._kernel(kernel, phase, frame, scratch, part))  # noqa: B023
+
+    def _kernel(
+        self, kernel: Kernel, phase: Phase, frame: Frame, scratch: Value, part: Integer
+    ) -> None:
+        builder = self._builder
+        builder.write(f"; {kernel}")
+        timer = part * CACHE_LINE + self._timers[kernel][0] if self._timers else 0
+        with builder.scope(), self._timed(frame.arena, timer):
+            for access in kernel.reads() + kernel.writes():
+                frame.start_of(access.buffer)
+            spans = spans_of(kernel, phase, frame, part)
+            if kernel.source_lane is not None:
+                emit_transpose(kernel, frame, spans, self._plan.lanes)
+            else:
+                LoopNest(
+                    kernel, frame, spans, self._plan.lanes, self._target.registers, scratch
+                ).emit(part)
+
+    @contextmanager
+    def _timed(self, arena: Value, offset: Integer) -> Iterator[None]:
+        started = self._clock() if self._timers else None
+        yield
+        if started is not None:
+            timer = arena.offset("i8", offset)
+            self._builder.store(
+                self._clock() - started + self._builder.load(I64, timer, 8), timer, 8
+            )
+
+    def _clock(self) -> Value:
+        name = "llvm.readcyclecounter" if self._target.is_x86 else "llvm.readsteadycounter"
+        if self._target.is_x86:
+            self._builder.call("llvm.x86.sse2.lfence")
+        return self._builder.instruction(I64, self._builder.call_text(I64, name, []))
+
+    def _run_function(self) -> None:
+        """`run(arena, arrays, pool, epoch_rows, batch, position, steps)` gives the steps taken."""
+        builder, plan = self._builder, self._plan
+        parameters = (POINTER, POINTER, POINTER, I64, I64, I64, I64)
+        with builder.function("run", I64, parameters, self._attributes) as arguments:
+            arena, arrays, pool, epoch_rows, batch, first_position, steps = arguments
+            scratch = self._scratch()
+            restore = flush_denormals(builder, self._target)
+
+            def note_address(slot: Integer, _: Carried) -> None:
+                array = builder.load(
+                    POINTER, arrays.offset("i8", _TUPLE_ITEMS).offset("ptr", slot), 8
+                )
+                data = builder.load(POINTER, array.offset("i8", _ARRAY_DATA), 8)
+                builder.store(data, arena.offset("ptr", slot), 8)
+
+            def step(carried: Carried) -> tuple[Value, Carried]:
+                number, first_row, position = carried
+                rows = batch.at_most(epoch_rows - position)
+                self._step(Frame(builder, arena, rows, first_row, number), pool, scratch)
+                again = number + 1 < steps
+                if plan.status is not None:
+                    status = arena.offset("i8", plan.status.offset)
+                    again &= builder.instruction(I32, f"load i32, {status}").equals(0)
+                following = (position + rows < epoch_rows).select(position + rows, 0)
+                return again, [number + 1, first_row + rows, following]
+
+            builder.loop(0, plan.arrays, 1, note_address)
+            self._mark_pool(pool, 1)
+            with self._timed(arena, timer_offsets(plan)[1] - 8):
+                taken = builder.repeat(
+                    step, [builder.integer(0), builder.integer(0), first_position]
+                )[0]
+            self._mark_pool(pool, 0)
+            restore()
+            builder.write(f"ret {taken}")
+
+    def _has_helpers(self, pool: Value) -> Value:
+        return pool.compare("ne", Value(self._builder, POINTER, "null"))
+
+    def _mark_pool(self, pool: Value, active: int) -> None:
+        def mark() -> None:
+            self._builder.write(
+                f"store atomic i64 {active}, {pool.offset('i64', ACTIVE)} release, align 8"
+            )
+
+        self._builder.when(self._has_helpers(pool), mark)
+
+    def _step(self, frame: Frame, pool: Value, scratch: Value) -> None:
+        for number, phase in enumerate(self._plan.phases):
+            if phase.parts == 1:
+                self._part(phase, frame, scratch, 0)
+            else:
+                self._call_phase(f"phase{number}", phase, frame, pool)
+
+    def _call_phase(self, name: str, phase: Phase, frame: Frame, pool: Value) -> None:
+        builder = self._builder
+        step = (frame.arena, frame.rows, frame.first_row, frame.step)
+        parts, threads = builder.integer(phase.parts), builder.integer(phase.threads)
+
+        def alone() -> None:
+            builder.call(name, *step, builder.integer(0), parts)
+
+        def shared() -> None:
+            share = builder.load(POINTER, pool.offset("i64", SHARE), 8)
+            builder.call(share, pool, Value(builder, POINTER, f"@{name}"), parts, threads, *step)
+
+        if phase.threads == 1:
+            alone()
+        else:
+            builder.when(self._has_helpers(pool), shared)
+            builder.when(self._has_helpers(pool) ^ 1, alone)

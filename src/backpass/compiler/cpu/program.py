@@ -1,0 +1,132 @@
+"""Compiled loops, and the memory that they run in."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+
+from backpass.compiler.cpu import cache
+from backpass.compiler.cpu.machine import LoadedCode, Target, current_target
+from backpass.compiler.cpu.threads import POOL, get_threads
+from backpass.compiler.loop import Loop, Status
+from backpass.graph.indexing import OUT_OF_RANGE
+from backpass.graph.parameter import aligned_empty
+from backpass.graph.tensor import NDArray, Tensor
+
+_PROGRAMS_KEPT_LOADED = 128
+_CYCLES_BETWEEN_RETURNS = 1.5e8
+"""About 50 ms, after which native code comes back to Python for Ctrl-C and progress."""
+_HUGE_PAGE = 2 << 20
+_RUN = ctypes.CFUNCTYPE(
+    ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p, *[ctypes.c_int64] * 4
+)
+
+
+class Program:
+    """The machine code of a loop. It holds no state, so any number of workspaces can share it."""
+
+    def __init__(self, facts: dict[str, Any], code: bytes, target: Target) -> None:
+        self.facts = facts
+        self._code = LoadedCode(code, target)
+        self.run = _RUN(self._code.address("run"))
+        self.steps_between_returns = max(1, int(_CYCLES_BETWEEN_RETURNS / (facts["cycles"] + 100)))
+
+
+_loaded: OrderedDict[str, Program] = OrderedDict()
+
+
+def compile_loop(loop: Loop, *, timed: bool = False) -> Program:
+    """The program for `loop`: from memory, from the disk cache, or else newly built."""
+    target, threads = current_target(), get_threads()
+    description = f"{target} {threads} {timed} {loop.signature()}"
+
+    def build() -> cache.Entry:
+        # A warm cache never needs the passes, so it does not pay for importing them.
+        from backpass.compiler.cpu.build import build
+
+        return build(loop, target, threads, timed)
+
+    program = _loaded.pop(description, None) or Program(*cache.cached(description, build), target)
+    _loaded[description] = program
+    if len(_loaded) > _PROGRAMS_KEPT_LOADED:
+        _loaded.popitem(last=False)
+    return program
+
+
+def _zeroed_arena(size: int) -> NDArray:
+    if size < _HUGE_PAGE // 8 or not hasattr(mmap, "MADV_HUGEPAGE"):
+        arena = aligned_empty((size,), np.dtype(np.uint8))
+        arena[:] = 0
+        return arena
+    # Huge pages are contiguous in physical memory, so the cache holds them without conflicts.
+    pages = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    raw = np.frombuffer(pages, np.uint8)
+    return raw[-raw.ctypes.data % _HUGE_PAGE :][:size]
+
+
+class Workspace:
+    """One arena for a program. Only one thread may use it at a time."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._arena = _zeroed_arena(program.facts["arena_bytes"])
+        self._address = self._arena.ctypes.data
+        self._threads = program.facts["threads"]
+        offset = program.facts["status"]
+        self._status = (
+            None if offset is None else ctypes.c_int32.from_address(self._address + offset)
+        )
+
+    def resident(self, position: int, node: Tensor) -> NDArray:
+        """A view of the resident input at this position among the graph's inputs."""
+        offset, strides = self.program.facts["residents"][position]
+        steps = iter(strides)
+        byte_strides = [0 if dim == 1 else next(steps) * node.dtype.itemsize for dim in node.shape]
+        shape: Any = node.shape
+        return np.ndarray(shape, node.dtype, self._arena, offset, byte_strides)
+
+    def run(
+        self,
+        arrays: tuple[NDArray, ...],
+        epoch_rows: int = 1,
+        batch: int = 1,
+        position: int = 0,
+        steps: int = 1,
+    ) -> int:
+        """Take up to `steps` steps, and return how many. Fewer means that the loop stopped itself.
+
+        `arrays` are the inputs and then the outputs that are not resident: C-ordered, and of the
+        shapes and dtypes that the loop was built for. Steps take `batch` rows, but never cross the
+        end of an epoch of `epoch_rows`; the first starts `position` rows into one.
+        """
+        pool = POOL.borrow(self._threads) if self._threads > 1 else 0
+        try:
+            taken = self.program.run(
+                self._address, arrays, pool, epoch_rows, batch, position, steps
+            )
+        finally:
+            if pool:
+                POOL.give_back()
+        if self._status is not None and self._status.value == Status.BAD_INDEX:
+            raise IndexError(OUT_OF_RANGE)
+        return taken  # type: ignore[no-any-return]
+
+    @property
+    def stopped(self) -> bool:
+        return self._status is not None and self._status.value == Status.STOPPED
+
+    def timers(self) -> tuple[list[tuple[int, int, str, list[int]]], int]:
+        """Each kernel's phase, threads, description and ticks by part; and the ticks of it all."""
+        ticks = self._arena.view(np.int64)
+        kernels = [
+            (phase, threads, kernel, [int(ticks[offset // 8]) for offset in offsets])
+            for phase, threads, kernel, offsets in self.program.facts["timers"]
+        ]
+        return kernels, int(ticks[-1])

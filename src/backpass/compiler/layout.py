@@ -1,0 +1,255 @@
+"""Choosing which axis of each buffer and kernel runs across a vector.
+
+A narrow layer wastes lanes when its features fill them, and a small batch when its rows do.
+Buffers of one shape share a choice, a local search picks the cheapest set of choices, and a
+transposing copy is added wherever a kernel needs its operand the other way round.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from backpass.compiler import costs
+from backpass.compiler.kernel import (
+    Access,
+    Buffer,
+    Extent,
+    Kernel,
+    copy_kernel,
+    loads_in,
+    volume,
+    without_dead_stores,
+)
+
+_Choice: TypeAlias = dict[Hashable, int | None]
+
+_REUSE_WORTH_PACKING = 48
+"""A caller's array is copied into aligned rows if a contraction reads it this many times."""
+
+
+@dataclass(frozen=True)
+class _Option:
+    """One way to vectorise a kernel, with the axis that each access would like adjacent."""
+
+    cycles: float
+    reads: list[tuple[Access, int]]
+    writes: list[tuple[Buffer, int]]
+
+
+def choose_layouts(kernels: Sequence[Kernel], lanes: int) -> list[Kernel]:
+    search = _Search(kernels, lanes)
+    choice = search.best()
+    copies: dict[tuple[Buffer, int], Buffer] = {}
+    result = []
+    for buffer in search.buffers:
+        buffer.lane = search.buffer_lane(buffer, choice)
+    for kernel in kernels:
+        kernel.lane, kernel.inner = search.kernel_axes(kernel, choice)
+        option = search.option(kernel, kernel.lane, kernel.inner)
+        kernel.cycles = option.cycles
+        for access, lane in option.reads:
+            source = access.buffer
+            if source.lane != lane or _worth_packing(kernel, access):
+                if (source, lane) not in copies:
+                    copies[source, lane] = Buffer(source.extents, source.dtype, lane=lane)
+                    result.append(_relayout(source, copies[source, lane], lanes))
+                access.buffer = copies[source, lane]
+        result.append(kernel)
+    _transpose_from_the_source(result)
+    return without_dead_stores(result)
+
+
+def _worth_packing(kernel: Kernel, access: Access) -> bool:
+    buffer = access.buffer
+    return (
+        kernel.is_contraction
+        and buffer.external
+        and len(buffer.extents) > 1
+        and volume(kernel.extents) >= _REUSE_WORTH_PACKING * volume(buffer.extents)
+    )
+
+
+def _relayout(source: Buffer, target: Buffer, lanes: int) -> Kernel:
+    assert source.lane is not None and target.lane is not None
+    kernel = copy_kernel(source, target, sealed=True)
+    kernel.lane = target.lane
+    kernel.source_lane = source.lane if source.lane != target.lane else None
+    kernel.cycles = costs.transpose_cycles(source.extents, source.lane, target.lane, lanes)
+    return kernel
+
+
+def _transpose_from_the_source(kernels: Sequence[Kernel]) -> None:
+    """Where a copy of the batch is made only to be transposed, transpose the original."""
+    readers: defaultdict[Buffer, list[Kernel]] = defaultdict(list)
+    for kernel in kernels:
+        for access in kernel.reads():
+            readers[access.buffer].append(kernel)
+    for kernel in kernels:
+        store = kernel.stores[0]
+        users = readers[store.target.buffer]
+        if (
+            _pinned_lane(kernel) == kernel.lane
+            and kernel.exact
+            and store.target.covers(kernel.shape)
+            and len(users) == 1
+            and users[0].source_lane is not None
+            and store.value.op == "load"
+            and store.value.detail.contiguous_along(kernel.lane)
+            and not kernel.extents[users[0].source_lane].per_row
+        ):
+            users[0].stores[0].value = store.value
+
+
+def _pinned_lane(kernel: Kernel) -> int | None:
+    """Copies to and from the caller's rows follow the caller's layout."""
+    streams = kernel.exact and not kernel.stores[0].accumulate
+    return kernel.rank - 1 if streams and kernel.rank else None
+
+
+class _Search:
+    """A choice maps each shape to its lane axis, and each kind of reduction to its inner axis."""
+
+    def __init__(self, kernels: Sequence[Kernel], lanes: int) -> None:
+        self._kernels, self._lanes = kernels, lanes
+        self._options: dict[tuple[Kernel, int | None, int | None], _Option] = {}
+        self._pinned = {kernel: _pinned_lane(kernel) for kernel in kernels}
+        self._pinned_buffers = {
+            kernel.stores[0].target.buffer
+            for kernel in kernels
+            if self._pinned[kernel] is not None and kernel.stores[0].target.covers(kernel.shape)
+        }
+        self.buffers = list(
+            dict.fromkeys(a.buffer for k in kernels for a in k.reads() + k.writes())
+        )
+        shapes = [buffer.extents for buffer in self.buffers if not buffer.external]
+        self._shapes = list(dict.fromkeys([kernel.shape for kernel in kernels] + shapes))
+        self._candidates: dict[Hashable, list[int | None]] = {
+            shape: list(range(len(shape)))[::-1] or [None] for shape in self._shapes
+        }
+        self._kinds: dict[Kernel, Hashable] = {
+            k: (k.reduction, k.shape, k.extents) for k in kernels if k.reduction
+        }
+        for kernel, kind in self._kinds.items():
+            self._candidates[kind] = [None, *kernel.reduced_axes]
+        self._affected: defaultdict[Hashable, list[Kernel]] = defaultdict(list)
+        self._neighbourhoods: dict[Hashable, list[Kernel]] = {}
+        self._find_neighbourhoods()
+
+    def buffer_lane(self, buffer: Buffer, choice: _Choice) -> int | None:
+        if buffer.external or buffer in self._pinned_buffers:
+            return len(buffer.extents) - 1 if buffer.extents else None
+        return choice[buffer.extents]
+
+    def kernel_axes(self, kernel: Kernel, choice: _Choice) -> tuple[int | None, int | None]:
+        pinned = self._pinned[kernel]
+        lane = choice[kernel.shape] if pinned is None else pinned
+        store = kernel.stores[0]
+        if store.accumulate and store.target.looks_up_along(lane):
+            # Two lanes could add to the same element, so use another axis or none.
+            free = [axis for axis in range(kernel.rank) if not store.target.looks_up_along(axis)]
+            lane = free[-1] if free else None
+        return lane, choice[self._kinds[kernel]] if kernel.reduction else None
+
+    def option(self, kernel: Kernel, lane: int | None, inner: int | None) -> _Option:
+        key = (kernel, lane, inner)
+        if key not in self._options:
+            cycles = costs.kernel_cycles(kernel, lane, inner, self._lanes)
+            term_lane = lane if inner is None else inner
+            accesses = [(a, term_lane, kernel.extents) for a in loads_in(kernel.term_exprs())]
+            accesses += [(a, lane, kernel.shape) for a in loads_in(kernel.store_exprs())]
+            reads = []
+            for access, axis, extents in accesses:
+                dim = access.unit_dim(axis)
+                movable = not (access.buffer.external and (access.lookups or kernel.exact))
+                if dim is not None and (movable or dim == len(access.indices) - 1):
+                    reads.append((access, dim))
+                elif access.varies_along(axis):
+                    cycles += costs.gather_cycles(extents)
+            writes = [(access.buffer, access.unit_dim(lane)) for access in kernel.writes()]
+            self._options[key] = _Option(
+                cycles, reads, [(buffer, -1 if dim is None else dim) for buffer, dim in writes]
+            )
+        return self._options[key]
+
+    def _cycles(self, kernels: Sequence[Kernel], choice: _Choice) -> float:
+        total, transposed = 0.0, set()
+        for kernel in kernels:
+            option = self.option(kernel, *self.kernel_axes(kernel, choice))
+            total += option.cycles
+            for access, lane in option.reads:
+                stored = self.buffer_lane(access.buffer, choice)
+                if stored != lane and stored is not None:
+                    transposed.add((access.buffer, stored, lane))
+            for buffer, lane in option.writes:
+                if buffer.extents and self.buffer_lane(buffer, choice) != lane:
+                    total += costs.gather_cycles(kernel.shape)
+        return total + sum(
+            costs.transpose_cycles(buffer.extents, source, target, self._lanes)
+            for buffer, source, target in transposed
+        )
+
+    def best(self) -> _Choice:
+        def last(shape: Sequence[Extent]) -> int:
+            return len(shape) - 1
+
+        def longest(shape: Sequence[Extent]) -> int:
+            return max(range(len(shape)), key=lambda axis: (shape[axis].size, axis))
+
+        def rows(shape: Sequence[Extent]) -> int:
+            return next((a for a, extent in enumerate(shape) if extent.per_row), longest(shape))
+
+        found = [self._descend(start) for start in (last, longest, rows)]
+        return min(found, key=lambda choice: self._cycles(self._kernels, choice))
+
+    def _descend(self, start: Callable[[Sequence[Extent]], int]) -> _Choice:
+        choice = {key: candidates[0] for key, candidates in self._candidates.items()}
+        choice.update({shape: start(shape) for shape in self._shapes if shape})
+        # Reductions settle first: they are cheap to turn, and each shape's cost rests on them.
+        keys = [*dict.fromkeys(self._kinds.values()), *self._shapes]
+        while sum(self._improve(choice, key) for key in keys):
+            pass
+        return choice
+
+    def _improve(self, choice: _Choice, key: Hashable) -> bool:
+        """Try the other values of one entry, letting the reductions that it affects follow."""
+        if len(self._candidates[key]) == 1:
+            return False
+        kernels = self._neighbourhoods[key]
+        least, improved = self._cycles(kernels, choice), False
+        for value in self._candidates[key]:
+            if value != choice[key]:
+                trial = {**choice, key: value}
+                for follower in self._followed(key):
+                    self._improve(trial, follower)
+                cycles = self._cycles(kernels, trial)
+                if cycles < least * (1 - 1e-9):
+                    choice.update(trial)
+                    least, improved = cycles, True
+        return improved
+
+    def _find_neighbourhoods(self) -> None:
+        """For each entry, the kernels it affects and those that may share a transpose with them."""
+        readers: defaultdict[Buffer, set[Kernel]] = defaultdict(set)
+        reads = {kernel: [access.buffer for access in kernel.reads()] for kernel in self._kernels}
+        for kernel in self._kernels:
+            shapes = [buffer.extents for buffer in reads[kernel]]
+            shapes += [access.buffer.extents for access in kernel.writes()]
+            for key in {kernel.shape, *shapes, self._kinds.get(kernel)}:
+                self._affected[key].append(kernel)
+            for buffer in reads[kernel]:
+                if len(buffer.extents) > 1:
+                    readers[buffer].add(kernel)
+        position = {kernel: index for index, kernel in enumerate(self._kernels)}
+        for key in self._candidates:
+            near = set(self._affected[key])
+            near.update(k for kind in self._followed(key) for k in self._affected[kind])
+            near.update(*[readers[buffer] for kernel in near for buffer in reads[kernel]])
+            self._neighbourhoods[key] = sorted(near, key=position.__getitem__)
+
+    def _followed(self, key: Hashable) -> list[Hashable]:
+        """The kinds of reduction whose best inner axis may change with this entry."""
+        kinds = [self._kinds[kernel] for kernel in self._affected[key] if kernel.reduction]
+        return [kind for kind in dict.fromkeys(kinds) if kind != key]

@@ -1,0 +1,59 @@
+"""The target-neutral passes, in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from backpass.compiler.fusion import fuse
+from backpass.compiler.kernel import Buffer, Kernel
+from backpass.compiler.layout import choose_layouts
+from backpass.compiler.loop import Loop, Place
+from backpass.compiler.lowering import Lowering
+from backpass.compiler.memory import plan_memory
+from backpass.compiler.partition import partition
+from backpass.compiler.schedule import Phase, schedule
+from backpass.compiler.simplify import simplify
+from backpass.graph.trace import FLOAT64
+
+POINTER_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Fused kernels in phases, over one arena that starts with the addresses of callers' arrays."""
+
+    phases: list[Phase]
+    inputs: list[Buffer]
+    status: Buffer | None
+    arrays: int
+    arena_bytes: int
+    lanes: int
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [kernel for phase in self.phases for kernel in phase.kernels]
+
+    def __str__(self) -> str:
+        lines = []
+        for phase in self.phases:
+            lines.append(f"phase of {phase.parts} parts on {phase.threads} threads")
+            for kernel in phase.kernels:
+                vector = kernel.lane if kernel.inner is None else kernel.inner
+                lines.append(f"  {kernel}  [lanes: axis {vector}, cut: axis {kernel.split}]")
+        return "\n".join(lines)
+
+
+def make_plan(loop: Loop, vector_bytes: int, threads: int) -> Plan:
+    loop = simplify(loop)
+    products = [node for node in loop.graph.nodes if node.op.name == "contract"]
+    arrays = [node for node in products or loop.graph.nodes if node.shape]
+    wide = 2 * sum(node.dtype == FLOAT64 for node in arrays) > len(arrays)
+    lanes = vector_bytes // (8 if wide else 4)
+    lowered = Lowering(loop)
+    kernels = fuse(lowered.kernels, lowered.commits)
+    kernels = partition(choose_layouts(kernels, lanes), lanes)
+    phases = schedule(kernels, lanes, threads)
+    kept = [buffer for buffer in lowered.inputs if buffer.place is Place.RESIDENT]
+    kept += [lowered.status] if lowered.status else []
+    arena_bytes = plan_memory(phases, kept, lanes, lowered.arrays * POINTER_BYTES)
+    return Plan(phases, lowered.inputs, lowered.status, lowered.arrays, arena_bytes, lanes)

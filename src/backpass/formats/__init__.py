@@ -1,0 +1,1 @@
+"""Graphs and named arrays, to bytes and back."""

@@ -1,0 +1,128 @@
+"""A network as a description and named arrays, and the module that those become again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from backpass.compiler.batched import trace_function
+from backpass.errors import DataError, ModelFileError, SettingError, ShapeError, TraceError
+from backpass.formats.graph_json import graph_from_json, graph_to_json
+from backpass.graph import tree
+from backpass.graph.calls import inline_calls
+from backpass.graph.elementwise import astype
+from backpass.graph.parameter import Parameter
+from backpass.graph.tensor import ROWS, Array, NDArray, Tensor
+from backpass.graph.trace import INT32, INT64, active_trace, check_closed
+from backpass.nn.module import InputSpec, Module, as_network_input
+
+
+def describe_network(
+    model: Module, specs: Sequence[InputSpec]
+) -> tuple[dict[str, Any], dict[str, NDArray]]:
+    """The inference graph, for any number of rows, and every array that goes with it."""
+    if not specs:
+        raise SettingError(
+            "The shape of this network's input is not known yet. Train it or call it once, or "
+            "write bp.save(model, path, example=x)."
+        )
+    dtype, parameters = model.dtype, model.parameters()
+
+    def forward(*inputs: Tensor) -> Any:
+        return model.forward(*(as_network_input(x, dtype) for x in inputs))
+
+    # Whole numbers in the last call must not make a saved network round what it is given later.
+    wanted = [((ROWS, *shape), dtype) for shape, _ in specs]
+    try:
+        graph, trace, structure = trace_function(forward, wanted, dtype)
+    except TraceError:
+        wanted = [
+            ((ROWS, *shape), INT64 if seen in (INT32, INT64) else dtype) for shape, seen in specs
+        ]
+        graph, trace, structure = trace_function(forward, wanted, dtype)
+    check_closed(graph)
+    paths = {parameter: path for path, parameter in parameters.items()}
+    names = [paths.get(parameter) for parameter in trace.parameters] + [None] * len(trace.captures)
+    names = [name or f"constant:{position}" for position, name in enumerate(names)]
+    arrays = {path: parameter.value for path, parameter in parameters.items()}
+    arrays.update(zip(map(str, names), trace.implicit_values(), strict=True))
+    description = {
+        "graph": graph_to_json(graph),
+        "arrays": names,
+        "trainable": {path: parameter.trainable for path, parameter in parameters.items()},
+        "result": tree.unflatten(structure, range(len(graph.outputs))),
+    }
+    return description, arrays
+
+
+class SavedNetwork(Module):
+    """A network read from a file. It needs none of the classes that it was written with."""
+
+    def __init__(self, description: Mapping[str, Any], arrays: Mapping[str, NDArray]) -> None:
+        graph = inline_calls(graph_from_json(description["graph"]))
+        check_closed(graph)
+        names = description["arrays"]
+        samples = len(graph.inputs) - len(names)
+        for node, name in zip(graph.inputs[samples:], names, strict=True):
+            if (node.shape, node.dtype) != (arrays[name].shape, arrays[name].dtype):
+                raise ShapeError(f"array {name!r} does not fit the graph")
+        trainable = description["trainable"]
+        self._arrays = {
+            name: Parameter(
+                arrays[name], trainable=trainable.get(name, False), dtype=arrays[name].dtype
+            )
+            for name in dict.fromkeys([*trainable, *names])
+        }
+        self._names, self._graph, self._result = names, graph, description["result"]
+        self._description = description["graph"]
+        self._seen_inputs[:] = [(node.shape[1:], node.dtype) for node in graph.inputs[:samples]]  # type: ignore[misc]
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        return iter(self._arrays.items())
+
+    def note_inputs(self, arrays: Sequence[NDArray]) -> None:
+        """The file has fixed them."""
+
+    def forward(self, *inputs: Array) -> Any:
+        specs, trace = self.input_specs(), active_trace()
+        assert trace is not None
+        single = [x.shape for x in inputs] == [shape for shape, _ in specs]
+        if single:
+            return tree.map_leaves(lambda out: out[0], self.forward(*(x[None] for x in inputs)))
+        if [x.shape[1:] for x in inputs] != [shape for shape, _ in specs] or not inputs[0].ndim:
+            wanted = " and ".join(str((ROWS, *shape)) for shape, _ in specs)
+            given = " and ".join(str(x.shape) for x in inputs)
+            raise ShapeError(f"This network takes input of shape {wanted}, but was given {given}.")
+        if any(
+            x.dtype.kind == "f" != dtype.kind for x, (_, dtype) in zip(inputs, specs, strict=True)
+        ):
+            raise DataError("This network takes whole numbers as input, but was given floats.")
+        given_and_stored = [*inputs, *(trace.read(self._arrays[name]) for name in self._names)]
+        pairs = zip(given_and_stored, self._graph.inputs, strict=True)
+        outputs = self._graph.replay([astype(x, node.dtype) for x, node in pairs])
+        result = tree.map_leaves(outputs.__getitem__, self._result)
+        return tuple(result) if isinstance(result, list) else result
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Nodes refer to primitives by identity, so a copy is rebuilt from the description.
+        return {**super().__getstate__(), "_graph": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _graph=inline_calls(graph_from_json(state["_description"])))
+
+
+def load_weights(
+    model: Module, description: Mapping[str, Any], arrays: Mapping[str, NDArray]
+) -> None:
+    """Copy a file's weights into `model`: all of them, or none if any does not fit."""
+    parameters = model.parameters()
+    saved = {path: arrays[path].shape for path in description["trainable"]}
+    own = {path: parameter.shape for path, parameter in parameters.items()}
+    for path in {**saved, **own}:
+        if saved.get(path) != own.get(path):
+            raise ModelFileError(
+                f"The file is of another network: parameter {path!r} is "
+                f"{saved.get(path, 'absent')} there, and {own.get(path, 'absent')} in like=."
+            )
+    for path, parameter in parameters.items():
+        parameter.assign(arrays[path])

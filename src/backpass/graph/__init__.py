@@ -1,0 +1,1 @@
+"""Tensors, primitives with their derivatives, tracing, backpropagation and the NumPy evaluator."""

@@ -1,0 +1,43 @@
+"""Backpropagation: turning a graph into a larger one that also holds its gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from backpass.graph.calls import PICK, Unreachable
+from backpass.graph.graph import topological_order
+from backpass.graph.primitive import constant
+from backpass.graph.tensor import Tensor
+
+
+def backpropagate(cost: Tensor, wanted: Sequence[Tensor]) -> list[Tensor]:
+    """The gradient of a scalar `cost` with respect to each wanted node.
+
+    Deltas flow only along paths that lead to a wanted node, and a node used twice gets the sum.
+    """
+    order = topological_order([cost])
+    on_path = set(wanted)
+    for node in order:
+        differentiable = node.op.derivative is not None or node.op is PICK
+        if differentiable and node.dtype.kind in "fO" and not on_path.isdisjoint(node.inputs):
+            on_path.add(node)
+
+    deltas: dict[Tensor, Any] = {cost: constant(1, (), cost.dtype)}
+    for node in reversed(order):
+        if node not in deltas or on_path.isdisjoint(node.inputs):
+            continue
+        if node.op is PICK:
+            _accumulate(deltas.setdefault(node.inputs[0], {}), node.attrs["index"], deltas[node])
+        elif node.op.derivative is not None:
+            shares = node.op.derivative(deltas[node], node, *node.inputs, **node.attrs)
+            for operand, share in zip(node.inputs, shares, strict=True):
+                if share is not None and operand in on_path:
+                    _accumulate(deltas, operand, share)
+    return [deltas[x] if x in deltas else constant(0, x.shape, x.dtype) for x in wanted]
+
+
+def _accumulate(deltas: dict[Any, Any], key: Any, share: Any) -> None:
+    if isinstance(share, Unreachable):
+        raise share.error
+    deltas[key] = deltas[key] + share if key in deltas else share

@@ -1,0 +1,49 @@
+"""Counter-based random numbers: a hash of the step's key and each element's position.
+
+There is no state, so any thread can make any element and the evaluator makes the same ones.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from backpass.errors import TraceError
+from backpass.graph.elementwise import astype, right_shift
+from backpass.graph.indexing import iota
+from backpass.graph.tensor import DType, Rows, Shape, Tensor
+from backpass.graph.trace import INT32, active_trace
+from backpass.graph.views import broadcast_to
+
+UINT32 = np.dtype(np.uint32)
+_GOLDEN_RATIO = 0x9E3779B9
+_ROW_SPAN = 1 << 20
+"""Stands in for the sample count when elements are numbered, so batch size changes no draw."""
+
+
+def mix(bits: Tensor) -> Tensor:
+    """Scramble 32 bits, with the multipliers of MurmurHash3's last stage."""
+    for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        bits = (bits ^ right_shift(bits, shift)) * multiplier
+    return bits ^ right_shift(bits, 16)
+
+
+def is_training() -> bool:
+    """Whether the code being run is a training step, and not inference."""
+    trace = active_trace()
+    return trace is not None and trace.training
+
+
+def random_uniform(shape: Shape, dtype: DType | None = None) -> Tensor:
+    """Numbers in [0, 1) that differ in every training step and follow the trainer's seed."""
+    trace = active_trace()
+    if trace is None or trace.key is None:
+        raise TraceError("Random numbers exist only in a training step: check bp.is_training().")
+    trace.draws += 1
+    counter = broadcast_to(mix(trace.key + trace.draws * _GOLDEN_RATIO % 2**32), shape)
+    stride = 1
+    for axis in sorted(range(len(shape)), key=lambda axis: isinstance(shape[axis], Rows)):
+        counter = counter + iota(shape, axis, UINT32) * (stride * _GOLDEN_RATIO % 2**32)
+        length = shape[axis]
+        stride *= _ROW_SPAN if isinstance(length, Rows) else length
+    top_bits = astype(right_shift(mix(counter), 8), INT32)
+    return astype(top_bits, dtype or trace.float_dtype) * 2.0**-24  # type: ignore[no-any-return]

@@ -1,0 +1,227 @@
+"""The base of every network."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from types import FunctionType
+from typing import Any, Self
+
+import numpy as np
+
+from backpass.compiler.batched import BatchedFunction
+from backpass.errors import SettingError, TraceError
+from backpass.graph.elementwise import astype
+from backpass.graph.parameter import Network, Parameter, select
+from backpass.graph.tensor import Array, DType, NDArray, Tensor
+from backpass.graph.trace import FLOAT32, FLOAT64, INT32, INT64, active_trace, as_array, as_tensor
+from backpass.graph.views import broadcast_to
+
+_KINDS_OF_INPUT_KEPT = 16
+
+InputSpec = tuple[tuple[int, ...], DType]
+"""The shape of one sample of an input, and its dtype."""
+
+
+def as_network_array(values: Any, float_dtype: DType) -> NDArray:
+    """Data as a network is given it: floats in the network's own precision."""
+    array = np.asarray(values)
+    if array.dtype.kind == "f" or array.dtype == object:
+        try:
+            with np.errstate(over="ignore"):
+                return np.asarray(array, float_dtype, order="C")
+        except (TypeError, ValueError):
+            pass  # The next line names the problem.
+    return as_array(array)
+
+
+def as_network_input(x: Tensor, float_dtype: DType) -> Tensor:
+    """Bytes and booleans become floats, lest they overflow. Wider integers may be indices."""
+    return x if x.dtype in (INT32, INT64) else astype(x, float_dtype)  # type: ignore[no-any-return]
+
+
+class Module(Network):
+    """A network or a piece of one. Subclass it, and write `forward` in graph operations.
+
+    Attributes that are parameters or modules, or lists and dicts of them, are part of the network.
+    A parameter attribute reads as a NumPy array and can be assigned one. Calling the module runs
+    `forward` as compiled code, in inference mode.
+    """
+
+    _parameters: dict[str, Parameter]
+    _compiled: dict[Any, BatchedFunction]
+    _seen_inputs: list[InputSpec]
+
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        # Here and not in __init__, so that a subclass need not call it.
+        module = super().__new__(cls)
+        vars(module).update(_parameters={}, _compiled={}, _seen_inputs=[])
+        return module
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        raise TraceError(f"{type(self).__name__} must define forward(self, x).")
+
+    def __call__(self, *inputs: Array, **options: Any) -> Array:
+        if active_trace() is not None:
+            return self.forward(*map(self._traced_input, inputs), **options)
+        # The usual call skips conversion, which would take longer than a small network does.
+        if len(inputs) == 1 and type(x := inputs[0]) is np.ndarray and not options:
+            compiled = self._compiled.get(((x.shape[1:], x.ndim, x.dtype),))
+            if compiled is not None and x.flags.c_contiguous and compiled.current():
+                return compiled(inputs)
+        return self._convert_and_call(inputs, options)
+
+    def _convert_and_call(self, inputs: Sequence[Any], options: dict[str, Any]) -> Array:
+        dtype = self.dtype
+        arrays = [as_network_array(x, dtype) for x in inputs]
+        key = (*[(x.shape[1:], x.ndim, x.dtype) for x in arrays], *options.items())
+        compiled = self._compiled.get(key)
+        if compiled is None or not compiled.current():
+
+            def forward(*tensors: Tensor) -> Any:
+                return self.forward(*(as_network_input(x, dtype) for x in tensors), **options)
+
+            compiled = BatchedFunction(forward, arrays, dtype, self.loose_ends())
+            if len(self._compiled) > _KINDS_OF_INPUT_KEPT:
+                self._compiled.clear()
+            self._compiled[key] = compiled
+            self.note_inputs(arrays)
+        return compiled(arrays)
+
+    def _traced_input(self, x: Any) -> Any:
+        if isinstance(x, np.ndarray):
+            return as_network_input(as_tensor(x, self.dtype), self.dtype)
+        return x
+
+    def note_inputs(self, arrays: Sequence[NDArray]) -> None:
+        """Remember what kind of input the network takes, for `save`."""
+        if all(array.ndim > 1 for array in arrays) or not self.input_specs():
+            self._seen_inputs[:] = [(array.shape[1:], array.dtype) for array in arrays]
+
+    def input_specs(self) -> list[InputSpec]:
+        """The kind of input last given to the network, or else the kind its layers imply."""
+        return self._seen_inputs
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._parameters:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
+        trace = active_trace()
+        return trace.read(self._parameters[name]) if trace else self._parameters[name].value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._parameters and not (value is None or isinstance(value, Parameter)):
+            self._assign(self._parameters[name], value)
+            return
+        if isinstance(value, Parameter):
+            vars(self).pop(name, None)
+            self._parameters[name] = value
+        else:
+            self._parameters.pop(name, None)
+            object.__setattr__(self, name, value)
+        Network.changed()
+
+    def __delattr__(self, name: str) -> None:
+        if self._parameters.pop(name, None) is None:
+            object.__delattr__(self, name)
+        Network.changed()
+
+    def _assign(self, parameter: Parameter, value: Any) -> None:
+        trace = active_trace()
+        if trace is None:
+            parameter.assign(value)
+        elif trace.training and not parameter.trainable:
+            trace.overrides[parameter] = broadcast_to(
+                astype(value, parameter.dtype), parameter.shape
+            )
+        else:
+            raise TraceError(
+                "forward() may assign only to a parameter with trainable=False, and only when "
+                "bp.is_training()."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_compiled": {}}
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        """Parameters and other attributes, by the names they take in a path."""
+        yield from self._parameters.items()
+        for name, value in vars(self).items():
+            if name not in ("_parameters", "_compiled", "_seen_inputs"):
+                yield name, value
+
+    def _walk(self) -> Iterator[tuple[str, Any]]:
+        """Everything in the network by path, each object once."""
+        seen: set[int] = set()
+        pending: list[tuple[str, Any]] = [("", self)]
+        while pending:
+            path, value = pending.pop()
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
+            yield path, value
+            members: Any = ()
+            if isinstance(value, Module):
+                members = value._members()
+            elif isinstance(value, list | tuple | dict):
+                members = value.items() if isinstance(value, dict) else enumerate(value)
+            pending += [(f"{path}.{name}".lstrip("."), member) for name, member in members][::-1]
+
+    def parameters(self) -> dict[str, Parameter]:
+        """Every parameter by its path, such as `"0.weight"`. A tied one appears once."""
+        return {path: value for path, value in self._walk() if isinstance(value, Parameter)}
+
+    def loose_ends(self) -> list[Any]:
+        ends: list[Any] = []
+        for _, value in self._walk():
+            if isinstance(value, Module):
+                own = [kind for kind in type(value).__mro__ if issubclass(kind, Module)]
+                own = [kind for kind in own if not kind.__module__.startswith("backpass.")]
+                ends += [
+                    f for kind in own for f in vars(kind).values() if isinstance(f, FunctionType)
+                ]
+            elif not isinstance(value, Parameter | tuple | int | float | str | np.dtype | None):
+                ends.append(value)
+        return ends
+
+    @property
+    def dtype(self) -> DType:
+        """The precision that the network computes in."""
+        return FLOAT64 if any(p.dtype == FLOAT64 for p in self.parameters().values()) else FLOAT32
+
+    def astype(self, dtype: Any) -> Self:
+        """Convert the network, in place, to float32 or float64."""
+        if np.dtype(dtype) not in (FLOAT32, FLOAT64):
+            raise SettingError(f"A network computes in float32 or float64, not {np.dtype(dtype)}.")
+        for parameter in self.parameters().values():
+            parameter.convert(np.dtype(dtype))
+        return self
+
+    def initialize(self, seed: int, *, only_missing: bool = False) -> Self:
+        """Draw the weights. Parameters that were made from given values keep them."""
+        for position, parameter in enumerate(self.parameters().values()):
+            if parameter.init and not (only_missing and parameter.array is not None):
+                rng = np.random.default_rng([seed, position])
+                parameter.assign(parameter.init(rng, parameter.shape))
+        return self
+
+    def freeze(self, *patterns: str) -> Self:
+        """Stop training some parameters, or all. `"0"`, `"bias"` and `"0.weight"` are patterns."""
+        return self._set_trainable(patterns, False)
+
+    def unfreeze(self, *patterns: str) -> Self:
+        """Undo `freeze`."""
+        return self._set_trainable(patterns, True)
+
+    def _set_trainable(self, patterns: Sequence[str], trainable: bool) -> Self:
+        parameters = self.parameters()
+        chosen = [path for pattern in patterns for path in select(parameters, pattern)]
+        for path in chosen or parameters:
+            parameters[path].trainable = trainable
+        return self
+
+    def __repr__(self) -> str:
+        shown = [
+            f"{name}={value!r}"
+            for name, value in self._members()
+            if isinstance(value, int | float | Module) and not name.startswith("_")
+        ]
+        return f"{type(self).__name__}({', '.join(shown)})"

@@ -1,0 +1,111 @@
+"""One training step as a pure graph: fetch a batch, forward, backward, update."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from backpass.compiler.loop import ANY_LENGTH, Loop, Place, Status
+from backpass.errors import SettingError
+from backpass.graph.backward import backpropagate
+from backpass.graph.elementwise import astype, where
+from backpass.graph.indexing import TAKE
+from backpass.graph.parameter import Parameter, select
+from backpass.graph.primitive import placeholder
+from backpass.graph.random import UINT32, mix
+from backpass.graph.tensor import ROWS, Tensor
+from backpass.graph.trace import FLOAT64, INT32, Trace, check_closed
+from backpass.graph.views import broadcast_to
+from backpass.optim.optimizer import Optimizer
+from backpass.train.dataset import Dataset
+from backpass.train.objective import Objective
+
+StateName = tuple[str, int]
+"""A parameter's path (empty for what all share) and a slot of the optimiser."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """A loop whose callers' arrays are (order, schedule, *data, losses). All else is resident."""
+
+    loop: Loop
+    trace: Trace
+    batch: list[Tensor]
+    changing: list[Parameter]
+    state: dict[StateName, Tensor]
+    seed: Tensor
+    counter: Tensor
+
+
+def trace_step(
+    objective: Objective, optimizer: Optimizer, data: Dataset, capacity: int, summed: bool
+) -> Step:
+    model = objective.model
+    dtype, parameters = model.dtype, model.parameters()
+    for pattern in optimizer.rates:
+        select(parameters, pattern)
+    order, factor = placeholder((ROWS,), INT32), placeholder((), dtype)
+    tables = [placeholder((ANY_LENGTH, *x.shape[1:]), x.dtype) for x in data.arrays]
+    seed, counter = placeholder((), UINT32), placeholder((), UINT32)
+
+    with Trace(dtype, training=True) as trace:
+        trace.key = mix(mix(counter) ^ seed)
+        batch = [TAKE.node(table, order) for table in tables]
+        losses = objective(batch, data.inputs, data.weighted)
+        # The loss that is reported is always a sum, so that a short last batch counts for less.
+        total = losses.sum() if losses.shape else losses * ROWS
+        cost = losses if not losses.shape else total if summed else total / ROWS
+
+        weights = _trainable(parameters, trace)
+        gradients = dict(zip(weights, backpropagate(cost, list(weights.values())), strict=True))
+        slots = {
+            path: [placeholder(weight.shape, weight.dtype) for _ in range(optimizer.slots)]
+            for path, weight in weights.items()
+        }
+        slots[""] = [placeholder((), FLOAT64) for _ in range(optimizer.shared_slots)]
+        updated, shared = optimizer.step(weights, gradients, slots, slots[""], factor)
+
+        following = {trace.stored(parameter): new for parameter, new in trace.overrides.items()}
+        following[counter] = counter + 1
+        following.update(zip(slots[""], shared, strict=True))
+        for path, (weight, state) in updated.items():
+            following.update(zip((weights[path], *slots[path]), (weight, *state), strict=True))
+        following = {
+            old: broadcast_to(astype(new, old.dtype), old.shape) for old, new in following.items()
+        }
+        status = astype(
+            where(abs(total) < math.inf, int(Status.RUNNING), int(Status.STOPPED)), INT32
+        )
+        reported = astype(total, dtype)
+
+    state = {(path, slot): x for path, own in slots.items() for slot, x in enumerate(own)}
+    explicit = [order, factor, *tables, seed, counter, *state.values()]
+    graph = trace.close(explicit, [reported, status, *following.values()])
+    check_closed(graph)
+    places = (Place.ROWS, Place.STEP, *[Place.WHOLE] * len(tables))
+    position = {node: index for index, node in enumerate(graph.inputs)}
+    loop = Loop(
+        graph,
+        places + (Place.RESIDENT,) * (len(graph.inputs) - len(places)),
+        (Place.STEP, Place.STATUS, *(position[old] for old in following)),
+        capacity,
+    )
+    changing = [parameter for parameter, node in trace.parameters.items() if node in following]
+    return Step(loop, trace, batch, changing, state, seed, counter)
+
+
+def _trainable(parameters: dict[str, Parameter], trace: Trace) -> dict[str, Tensor]:
+    owned = set(parameters.values())
+    if any(parameter.trainable and parameter not in owned for parameter in trace.parameters):
+        raise SettingError(
+            "The loss uses a trainable parameter that is not part of the model, so it would never "
+            "be trained. Create layers in __init__ and keep them as attributes, or freeze it."
+        )
+    weights = {
+        path: trace.parameters[parameter]
+        for path, parameter in parameters.items()
+        if parameter.trainable and parameter in trace.parameters
+    }
+    if not weights:
+        raise SettingError("The loss depends on no trainable parameter. Is everything frozen?")
+    return weights
