@@ -5,6 +5,7 @@ from datetime import date
 import numpy as np
 import polars as pl
 import pytest
+from sklearn import datasets
 
 from backpass.data import delimited, read_table
 from backpass.errors import DataError, SettingError
@@ -101,6 +102,7 @@ def test_accents_that_come_late(save, encoding):
         ("?,,3\n4,5,6\n7,8,10\n", ("1", "2", "3")),
         ("a,a,\n1,2,3\n4,5,6\n", ("a", "a (2)", "unnamed 3")),
         ("1,5 2,5\n3,5 4,5\n", ("1", "2")),
+        ("a;b,1,u\nc;d,2,v\n", ("1", "2", "3")),
         ("body mass\n1\n2\n", ("body mass",)),
     ],
 )
@@ -147,6 +149,7 @@ def test_inch_marks_do_not_join_rows(save):
         ("n,y\n1,2\n2,3\n3,4\n1,1\n2,2\n9,12\n", "line 7: this row holds totals"),
         (CLEAN.replace("label\n", "label\n-,,-,\n"), "line 2: .* only dashes"),
         (CLEAN.replace("label\n", "label\ncm,,kg,\n"), "line 2, column 'size': 'cm'"),
+        ("a,y\nx,u\nz,v\na,y\nx,v\nz,u\n", "line 4: this row repeats the header"),
         ("a,b\n", "no rows"),
         (b"", "is empty"),
         (gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
@@ -241,10 +244,15 @@ def test_samples(learn, name, rows, task):
     learned = learn(f"sample:{name}")
     assert (len(learned.numbers), learned.target.task) == (rows, task)
 
+    options = {"scaled": False} if name == "diabetes" else {}
+    sample = getattr(datasets, f"load_{name}")(**options)
+    assert learned.table.names[:-1] == tuple(sample.feature_names)
+    np.testing.assert_array_equal(learned.table.cells[:, :-1].to_numpy(), sample.data)
+    answers = sample.target_names[sample.target] if task == "classes" else sample.target
+    assert learned.target.decode(learned.answers.values[:, 0]).tolist() == answers.tolist()
 
-def test_a_samples_classes_have_their_names(learn):
-    learned = learn("sample:breast_cancer")
-    assert (learned.target.decode(learned.answers.values) == "malignant").sum() == 212
+
+def test_an_unknown_sample():
     with pytest.raises(DataError, match="Choose iris"):
         read_table("sample:irs")
 

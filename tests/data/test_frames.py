@@ -141,3 +141,10 @@ def test_frames_and_arrays_stand_in_for_each_other():
 def test_faults(source, message):
     with pytest.raises(DataError, match=message):
         encode(source)
+
+
+def test_names_that_are_patterns_to_polars(save):
+    frame = pd.DataFrame({"*": [1.5, 2.5], "^a.*$": ["u", "v"]})
+    for source in (frame, save(frame.to_csv(index=False))):
+        encoded = encode(source)
+        assert (encoded.numbers.tolist(), encoded.codes.tolist()) == ([[1.5], [2.5]], [[1], [2]])

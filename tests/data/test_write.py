@@ -1,6 +1,5 @@
 import csv
 import io
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,11 +41,10 @@ def test_a_file_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch):
     path = tmp_path / "out.csv"
     write_predictions({"prediction": ["é"]}, path)
 
-    def fill_the_disk(draft, content):
-        draft.write_text("half")
+    def fill_the_disk(descriptor):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    monkeypatch.setattr("os.fsync", fill_the_disk)
     with pytest.raises(DataError, match=r"out\.csv: No space left"):
         write_predictions({"prediction": ["new"]}, path)
     assert path.read_bytes() == "prediction\né\n".encode()

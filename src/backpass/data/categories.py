@@ -44,27 +44,26 @@ def case_matters(cells: pl.Series) -> bool:
     return len(letters) - letters.str.to_lowercase().n_unique() > 5
 
 
-def number_cells(cells: pl.Series, known: Sequence[object], keep_case: bool) -> NDArray[np.int32]:
+def number_cells(cells: pl.Series, known: Sequence[str], keep_case: bool) -> NDArray[np.int32]:
     """Each cell's position in `known`, or UNKNOWN."""
-    known_keys = category_keys(pl.Series(known, strict=False), keep_case).to_list()
-    exact = {key: position for position, key in enumerate(known_keys)}
-    loose = _loose_keys(pl.Series(known_keys, dtype=pl.String)).to_list()
-    repeats = Counter(loose)
-    similar = {key: position for position, key in enumerate(loose) if repeats[key] == 1}
-
-    if cells.dtype != pl.String:
-        cells = cells.cast(pl.String)
-    cells = cells.fill_null(GAP)
+    cells = cells.cast(pl.String).fill_null(GAP)
     distinct = cells.unique()
-    keys = category_keys(distinct, keep_case)
-    positions = _look_up(keys, exact)
+    spellings = pl.Series(known, dtype=pl.String)
+    positions = _look_up(distinct, spellings)
     if positions.has_nulls():
-        positions = positions.fill_null(_look_up(_loose_keys(keys), similar)).fill_null(UNKNOWN)
-    return positions.gather(cells.cast(pl.Enum(distinct)).to_physical()).to_numpy()
+        keys, known_keys = category_keys(distinct, keep_case), category_keys(spellings, keep_case)
+        positions = positions.fill_null(_look_up(keys, known_keys))
+        if positions.has_nulls():
+            positions = positions.fill_null(_look_up(_loose_keys(keys), _loose_keys(known_keys)))
+    rows = cells.cast(pl.Enum(distinct)).to_physical()
+    return positions.fill_null(UNKNOWN).gather(rows).to_numpy()
 
 
-def _look_up(keys: pl.Series, positions: dict[str, int]) -> pl.Series:
-    return keys.replace_strict(positions, default=None, return_dtype=pl.Int32)
+def _look_up(keys: pl.Series, known: pl.Series) -> pl.Series:
+    """Each key's position in `known`, or null. A key that is there twice identifies nothing."""
+    repeats = Counter(known.to_list())
+    positions = {key: at for at, key in enumerate(known.to_list()) if repeats[key] == 1}
+    return pl.Series(list(map(positions.get, keys.to_list())), dtype=pl.Int32)
 
 
 def _loose_keys(keys: pl.Series) -> pl.Series:

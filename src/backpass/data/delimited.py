@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from backpass.data.layout import Grid
 from backpass.errors import DataError
 
-# In order of preference: commas also turn up inside the numbers of a semicolon file.
 SEPARATORS = "\t;,|"
 BLANKS = " "
 SAMPLE_LINES = 200
@@ -47,8 +46,12 @@ def read_delimited(data: bytes, source: str) -> Grid:
 
 def _as_utf8(data: bytes, source: str) -> tuple[bytes, str]:
     # Accents may come late, so chardet sees everything unless there are none.
-    window = SAMPLE_BYTES if data.isascii() else len(data)
-    detected = chardet.detect(data, max_bytes=window, compat_names=False)["encoding"]
+    detected = chardet.detect(
+        data,
+        max_bytes=SAMPLE_BYTES if data.isascii() else len(data),
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        compat_names=False,
+    )["encoding"]
     if detected == "ascii":
         return data, "utf-8"
     encoding = detected or "utf-8"  # A few control characters make chardet call text binary.
@@ -70,7 +73,9 @@ def _find_separator(data: bytes) -> str:
         return BLANKS
 
     sniffer = csv.Sniffer()
-    sniffer.preferred = list(SEPARATORS)
+    # Between semicolons, one comma is likely a decimal mark, but two are not.
+    commas_separate = all(re.search(",[^;|]*,", line) for line in lines)
+    sniffer.preferred = list("\t,;|" if commas_separate else "\t;|,")
     marks = [sum(map(line.count, SEPARATORS)) for line in lines]
     usual = max(Counter(marks).items(), key=lambda item: item[::-1])[0]
     # Titles and rows of the wrong length defeat the sniffer; the usual lines alone do not.

@@ -60,9 +60,9 @@ def read_targets(y: Any) -> Table:
 def from_polars(frame: pl.DataFrame, source: str) -> Table:
     _check_shape(frame.shape, source)
     names = distinct_names(frame.columns)
-    columns = [column.alias(name) for column, name in zip(frame, names, strict=True)]
-    categorical = {column.name for column in columns if column.dtype in (pl.Categorical, pl.Enum)}
-    cells = pl.DataFrame([_simplify(column) for column in columns])
+    types = zip(names, frame.dtypes, strict=True)
+    categorical = {name for name, dtype in types if dtype in (pl.Categorical, pl.Enum)}
+    cells = pl.DataFrame([_simplify(column.alias(str(at))) for at, column in enumerate(frame)])
     lines = np.arange(frame.height)
     return Table(source, names, cells, lines, "frame", categorical=frozenset(categorical))
 

@@ -97,8 +97,10 @@ def _heads_words(top: Top, start: int, expected: Expected | None) -> bool | None
     first = pl.Series(top.row(start))
     if expected is not None and expected.categories & set(category_keys(first)):
         return False
+    rest = top.text[start + 1 :]
+    rest = rest[(rest != top.text[start]).any(axis=1)]  # The header itself may come again.
     repeats = []
-    for cell, below in zip(first, top.text[start + 1 :].T, strict=True):
+    for cell, below in zip(first, rest.T, strict=True):
         seen = set(below.tolist())
         if cell and (cell in seen or len(seen) <= len(below) / 2):
             repeats.append(cell in seen)

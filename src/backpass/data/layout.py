@@ -93,8 +93,7 @@ def table_from_grid(grid: Grid, header: bool | None, expected: Expected | None) 
                 f"{grid.unit} {grid.lines[start]} names them, pass --header."
             )
 
-    columns = zip(kept, names, strict=True)
-    cells = pl.DataFrame([body.cells.to_series(at).alias(name) for at, name in columns])
+    cells = body.cells[:, kept]
     table = Table(
         source=grid.source,
         names=names,
@@ -106,11 +105,13 @@ def table_from_grid(grid: Grid, header: bool | None, expected: Expected | None) 
         notes=tuple(notes),
     )
     _refuse_totals(table, cells)
+    if has_header and len(names) > 1:
+        _refuse_second_header(table)
     return table
 
 
 def _is_ruling(cells: list[str]) -> bool:
-    return sum(map(bool, cells)) > 1 and not any(cell.strip("-=:") for cell in cells)
+    return len(cells) > 1 and not any(cell.strip("-=:") for cell in cells)
 
 
 def _is_used(grid: Grid, position: int) -> bool:
@@ -146,6 +147,19 @@ def _check_lengths(body: Grid, width: int, labels: list[str] | None, usual: int)
             f"{'most rows have' if labels is None else 'the header has'} {width}{others}. "
             f"Correct or remove it. A cell that holds {quote(body.separator)} needs quotes."
         )
+
+
+def _refuse_second_header(table: Table) -> None:
+    """Files joined end to end repeat their header."""
+    rows = np.arange(len(table))
+    for name in table.names:
+        cells = table.column(name)
+        is_name = (cells if len(rows) == len(table) else cells.gather(rows)) == name
+        rows = rows[is_name.fill_null(False).to_numpy()]
+        if not len(rows):
+            return
+    if not all(name.isdecimal() for name in table.names):
+        raise DataError(f"{table.place(rows[0])}: this row repeats the header. Remove it.")
 
 
 def _refuse_totals(table: Table, cells: pl.DataFrame) -> None:

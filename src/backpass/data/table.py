@@ -26,7 +26,10 @@ class Table:
     """What messages call the table."""
     names: tuple[str, ...]
     cells: pl.DataFrame | NDArray[Any]
-    """A frame, in which a file's cells are still text, or a 2-D array of numbers."""
+    """A frame, in which a file's cells are still text, or a 2-D array of numbers.
+
+    The frame does not carry `names`, as Polars would take one such as `*` for a pattern.
+    """
     lines: NDArray[np.int64]
     """Each row's line in its file (from 1), or its position in its frame or array (from 0)."""
     origin: Literal["text", "sheet", "frame", "array"]
@@ -51,8 +54,8 @@ class Table:
         """The cells of one column, as read."""
         name = self.find(name)
         if isinstance(self.cells, pl.DataFrame):
-            return self.cells.get_column(name)
-        return pl.Series(name, self.cells[:, self.positions[name]], nan_to_null=True)
+            return self.cells.to_series(self.positions[name])
+        return pl.Series(values=self.cells[:, self.positions[name]], nan_to_null=True)
 
     def is_blank(self, name: str) -> bool:
         """Whether no cell of the column holds anything."""

@@ -1,8 +1,6 @@
 """Write predictions as CSV that a spreadsheet opens without running any of it."""
 
 import os
-import shutil
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TextIO
@@ -13,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from backpass.data.table import distinct_names
 from backpass.errors import DataError
+from backpass.files import write_atomically
 
 FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 NEGATIVE_NUMBER = r"^-([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
@@ -34,7 +33,7 @@ def write_predictions(
         destination.write(text)
         return
     try:
-        _replace_file(Path(destination).expanduser(), text.encode())
+        write_atomically(Path(destination).expanduser(), text.encode())
     except OSError as error:
         raise DataError(f"Cannot write {os.fspath(destination)}: {error.strerror}.") from None
 
@@ -52,19 +51,3 @@ def _inert(cells: pl.Series, to_terminal: bool) -> pl.Series:
     is_formula = cells.str.contains(FORMULA_START) & ~cells.str.contains(NEGATIVE_NUMBER)
     cells = ("'" + cells).zip_with(is_formula.fill_null(False), cells)
     return cells.str.replace_many(CONTROL_CHARACTERS) if to_terminal else cells
-
-
-def _replace_file(path: Path, content: bytes) -> None:
-    if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-        path.write_bytes(content)
-        return
-    path = path.resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        draft.touch(exist_ok=False)
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
