@@ -34,13 +34,13 @@ class CompiledFunction:
         self._idle: list[Workspace] = []
 
     def __call__(self, arguments: Sequence[NDArray]) -> list[NDArray]:
-        results = [np.empty(shape, dtype) for shape, dtype in self._outputs]  # type: ignore[arg-type]
+        results = [np.empty(shape, dtype) for shape, dtype in self._outputs]
         self._run((*arguments, *self._implicit(), *results), 1)
         return results
 
     def map_rows(self, arguments: Sequence[NDArray]) -> list[NDArray]:
         rows = len(arguments[0])
-        results = [np.empty((rows, *shape[1:]), dtype) for shape, dtype in self._outputs]  # type: ignore[arg-type]
+        results = [np.empty((rows, *shape[1:]), dtype) for shape, dtype in self._outputs]
         stretch = self._capacity * self._program.steps_between_returns
         if 0 < rows <= stretch:
             self._run((*arguments, *self._implicit(), *results), rows)

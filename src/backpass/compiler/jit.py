@@ -51,7 +51,7 @@ def _describe(leaf: Any) -> Hashable:
     if isinstance(leaf, float):
         return float
     # The trace keeps the object alive, so its id cannot pass to another.
-    return (type(leaf), leaf) if isinstance(leaf, int | str) else id(leaf)
+    return (repr(leaf),) if isinstance(leaf, int | str) else id(leaf)
 
 
 class _Traced:

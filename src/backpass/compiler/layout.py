@@ -127,7 +127,7 @@ class _Search:
         shapes = [buffer.extents for buffer in self.buffers if not buffer.external]
         self._shapes = list(dict.fromkeys([kernel.shape for kernel in kernels] + shapes))
         self._candidates: dict[Hashable, list[int | None]] = {
-            shape: list(range(len(shape)))[::-1] or [None] for shape in self._shapes
+            shape: [*reversed(range(len(shape)))] if shape else [None] for shape in self._shapes
         }
         self._kinds: dict[Kernel, Hashable] = {
             k: (k.reduction, k.shape, k.extents) for k in kernels if k.reduction

@@ -12,7 +12,7 @@ from backpass.graph import tree
 from backpass.graph.calls import inline_calls
 from backpass.graph.elementwise import astype
 from backpass.graph.parameter import Parameter
-from backpass.graph.tensor import ROWS, Array, NDArray, Tensor
+from backpass.graph.tensor import ROWS, Array, DType, NDArray, Shape, Tensor
 from backpass.graph.trace import INT32, INT64, active_trace, check_closed
 from backpass.nn.module import InputSpec, Module, as_network_input
 
@@ -32,7 +32,7 @@ def describe_network(
         return model.forward(*(as_network_input(x, dtype) for x in inputs))
 
     # Whole numbers in the last call must not make a saved network round what it is given later.
-    wanted = [((ROWS, *shape), dtype) for shape, _ in specs]
+    wanted: list[tuple[Shape, DType]] = [((ROWS, *shape), dtype) for shape, _ in specs]
     try:
         graph, trace, structure = trace_function(forward, wanted, dtype)
     except TraceError:

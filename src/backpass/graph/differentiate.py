@@ -81,7 +81,7 @@ def _watch(argument: Any, trace: Trace, watched: dict[Parameter, Tensor]) -> tup
     Each is a fresh node, so that a nested `grad` cannot confuse its variable with an outer one.
     """
     leaves, structure = tree.flatten(argument)
-    passed, variables = [], list[Any]()
+    passed, variables = list[Any](), list[Any]()
     for leaf in leaves:
         if isinstance(leaf, Network):
             trainable = {path: p for path, p in leaf.parameters().items() if p.trainable}

@@ -231,13 +231,21 @@ def _same(x: Tensor) -> tuple[Shape, DType]:
     return x.shape, x.dtype
 
 
+def _cast_rule(delta: Tensor, out: Tensor, x: Tensor, *, dtype: str) -> Sequence[Tensor]:
+    return (astype(delta, x.dtype),)
+
+
+def _where_rule(delta: Tensor, out: Tensor, chosen: Tensor, *_: Tensor) -> Sequence[Tensor | None]:
+    return None, where(chosen, delta, 0), where(chosen, 0, delta)
+
+
 IDENTITY = Primitive("identity", _same, np.asarray, lambda delta, *_: (delta,), elementwise=True)
 STOP_GRADIENT = Primitive("stop_gradient", _same, np.asarray, elementwise=True)
 CAST = Primitive(
     "cast",
     lambda x, *, dtype: (x.shape, np.dtype(dtype)),
     lambda x, *, dtype: x.astype(dtype),
-    lambda delta, out, x, *, dtype: (astype(delta, x.dtype),),
+    _cast_rule,
     elementwise=True,
 )
 
@@ -252,7 +260,7 @@ WHERE = Primitive(
     "where",
     _infer_where,
     np.where,
-    lambda delta, out, chosen, a, b: (None, where(chosen, delta, 0), where(chosen, 0, delta)),
+    _where_rule,
     elementwise=True,
 )
 

@@ -69,7 +69,7 @@ def SCATTER_ADD(
 
 def _as_indices(indices: Array) -> Tensor:
     tensor = as_tensor(indices)
-    return astype(tensor, INT64) if tensor.dtype.kind == "u" else tensor  # type: ignore[no-any-return]
+    return astype(tensor, INT64) if tensor.dtype.kind == "u" else tensor
 
 
 def iota(shape: Shape, axis: int, dtype: DType = INT32) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 from backpass.errors import TraceError
 from backpass.graph.elementwise import astype, right_shift
 from backpass.graph.indexing import iota
-from backpass.graph.tensor import DType, Rows, Shape, Tensor
+from backpass.graph.tensor import Array, DType, Rows, Shape, Tensor
 from backpass.graph.trace import INT32, active_trace
 from backpass.graph.views import broadcast_to
 
@@ -20,7 +20,7 @@ _ROW_SPAN = 1 << 20
 """Stands in for the sample count when elements are numbered, so batch size changes no draw."""
 
 
-def mix(bits: Tensor) -> Tensor:
+def mix(bits: Array) -> Array:
     """Scramble 32 bits, with the multipliers of MurmurHash3's last stage."""
     for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         bits = (bits ^ right_shift(bits, shift)) * multiplier

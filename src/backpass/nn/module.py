@@ -36,7 +36,7 @@ def as_network_array(values: Any, float_dtype: DType) -> NDArray:
 
 def as_network_input(x: Tensor, float_dtype: DType) -> Tensor:
     """Bytes and booleans become floats, lest they overflow. Wider integers may be indices."""
-    return x if x.dtype in (INT32, INT64) else astype(x, float_dtype)  # type: ignore[no-any-return]
+    return x if x.dtype in (INT32, INT64) else astype(x, float_dtype)
 
 
 class Module(Network):

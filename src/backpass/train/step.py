@@ -68,8 +68,8 @@ def trace_step(
         following = {trace.stored(parameter): new for parameter, new in trace.overrides.items()}
         following[counter] = counter + 1
         following.update(zip(slots[""], shared, strict=True))
-        for path, (weight, state) in updated.items():
-            following.update(zip((weights[path], *slots[path]), (weight, *state), strict=True))
+        for path, (weight, own) in updated.items():
+            following.update(zip((weights[path], *slots[path]), (weight, *own), strict=True))
         following = {
             old: broadcast_to(astype(new, old.dtype), old.shape) for old, new in following.items()
         }

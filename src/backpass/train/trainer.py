@@ -152,7 +152,12 @@ class Trainer:
 
     def __getstate__(self) -> dict[str, Any]:
         state = self._engine.state() if self._engine else self._saved_state
-        native = {"_engine": None, "_traced_for": None, "_evaluators": {}, "_known_finite": []}
+        native: dict[str, Any] = {
+            "_engine": None,
+            "_traced_for": None,
+            "_evaluators": {},
+            "_known_finite": [],
+        }
         return {**vars(self), **native, "_saved_state": state}
 
     def _check_settings(self) -> None:
@@ -181,7 +186,8 @@ class Trainer:
         data.check_finite(except_for=self._known_finite)
         self._known_finite = [weakref.ref(array) for array in data.arrays]
         if isinstance(validation, tuple | list) and 1 <= len(validation) <= 3:
-            held_out = Dataset.of(*(*validation, None, None)[:3], dtype, "validation ")
+            x, y, sample_weight = (*validation, None, None)[:3]
+            held_out = Dataset.of(x, y, sample_weight, dtype, "validation ")
             held_out.check_finite()
         elif validation is not None:
             if not isinstance(validation, float):

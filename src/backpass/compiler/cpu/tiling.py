@@ -53,7 +53,7 @@ def choose_tile(
     # This changes the order of additions, so it may depend on nothing but the shapes.
     ways = 1 if outputs > 4 or steps < 16 else 4 if outputs <= 2 else 2
     search = _TileSearch(kernel, lengths, lanes, registers // ways, steps)
-    row_axes = [axis for axis in range(kernel.rank) if axis != kernel.lane]
+    row_axes: list[int | None] = [axis for axis in range(kernel.rank) if axis != kernel.lane]
     _, row_axis, rows, columns = min(
         (
             (search.cycles(axis, rows, columns), axis, rows, columns)
