@@ -46,6 +46,8 @@ def main() -> None:
                     ]
                 table.append(cells)
     print("Microseconds a call.")
+    if options.cpu != "native":
+        print("ONNX Runtime is not capped: it uses every instruction this CPU has.")
     print_table(["Case", *FACTORIES, "Ratio", "First call of backpass, s", "Goal"], table)
     if ratios:
         print(f"{met} of {len(ratios)} meet their goal.")

@@ -17,7 +17,8 @@ CPU_VARIABLES = {
     "native": {},
     "avx2": {
         "BACKPASS_CPU": "haswell",
-        "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+        # XLA's YNNPACK kernels ignore the cap, so its products go to oneDNN, which obeys it.
+        "XLA_FLAGS": "--xla_cpu_max_isa=AVX2 --xla_cpu_experimental_ynn_fusion_type=",
         "ATEN_CPU_CAPABILITY": "avx2",
         "MKL_ENABLE_INSTRUCTIONS": "AVX2",
         "ONEDNN_MAX_CPU_ISA": "AVX2",
