@@ -14,7 +14,7 @@ from backpass.train.step import StateName, Step
 
 class Engine:
     def __init__(self, step: Step, previous: Engine | None = None, *, timed: bool = False) -> None:
-        self.step = step
+        self.step, self.capacity = step, step.loop.capacity
         program = compile_loop(step.loop, timed=timed)
         reused = previous is not None and previous.workspace.program is program
         self.workspace: Workspace = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -25,6 +25,7 @@ from backpass.train.dataset import Dataset
 from backpass.train.engine import Engine
 from backpass.train.history import History
 from backpass.train.objective import Objective
+from backpass.train.order import Shuffle, row_order
 from backpass.train.profile import Profile, make_profile
 from backpass.train.progress import ProgressBar
 from backpass.train.step import StateName, Step, trace_step
@@ -45,7 +46,8 @@ class Trainer:
         objective: In place of `loss`: `objective(model, batch)`, where `batch` is the tuple of this
             step's rows of `x` and `y`. It gives one value for each sample, or one for the batch.
         batch_size: 1 is online learning, and None is full-batch learning.
-        shuffle: Whether each epoch takes the rows in a new random order.
+        shuffle: Whether each epoch takes the rows in a new random order; or a function from the
+            number of rows to that many row numbers, in the order that the next epoch takes them.
         reduction: Whether a step descends the `"mean"` or the `"sum"` of its batch's losses.
         seed: Decides starting weights, shuffling and dropout.
         progress: Whether to show a bar. By default a terminal or notebook gets one.
@@ -59,7 +61,7 @@ class Trainer:
         *,
         objective: Callable[..., Any] | None = None,
         batch_size: int | None = 32,
-        shuffle: bool = True,
+        shuffle: Shuffle = True,
         reduction: str = "mean",
         seed: int = 0,
         progress: bool | None = None,
@@ -75,6 +77,7 @@ class Trainer:
         self._engine: Engine | None = None
         self._traced_for: tuple[Hashable, Surroundings] | None = None
         self._saved_state: dict[StateName, NDArray] = {}
+        self._state_owner = (model, type(self.optimizer))
         self._evaluators: dict[Hashable, BatchedFunction] = {}
         self._known_finite: list[weakref.ref[NDArray]] = []
 
@@ -102,6 +105,8 @@ class Trainer:
                 the training by returning True.
         """
         check_count("epochs", epochs, at_least=0)
+        if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+            raise SettingError("callbacks must be a list of functions of (trainer, history).")
         data, held_out = self._datasets(x, y, sample_weight, validation)
         if patience is not None and check_count("patience", patience) and held_out is None:
             raise SettingError("patience needs validation=(x, y), or a share such as 0.1.")
@@ -122,11 +127,44 @@ class Trainer:
                     best.offer(history.validation_loss[-1])
                     history.stopped_early = best.epochs_since >= patience
                 for callback in callbacks:
-                    history.stopped_early |= callback(self, history) in (True,)
+                    answer = callback(self, history)
+                    history.stopped_early |= answer is True or answer is np.True_
             return history
         finally:
             best.restore()
             bar.close()
+
+    def train_chunks(self, chunks: Iterable[tuple[Any, Any]]) -> float:
+        """Train for one epoch on data that comes as `(x, y)` chunks, and return its mean loss.
+
+        One chunk is held at a time. Batches and shuffling stay within a chunk, so give each a
+        whole number of batches.
+        """
+        engine, kind, total, rows = None, None, 0.0, 0
+        try:
+            for x, y in chunks:
+                data = Dataset.of(x, y, None, self.model.dtype)
+                data.check_finite()
+                if engine and data.kind == kind and self._capacity(data) <= engine.capacity:
+                    engine.step.trace.run_checks(engine.step.batch, data.arrays)
+                else:
+                    if engine and not engine.store_weights():
+                        self._diverged(data, "a weight", 0)
+                    engine, kind = self._prepare(data), data.kind
+                (losses,) = self._epoch_losses(engine, data, 1, lambda done: None)
+                total, rows = total + float(losses[0]) * len(data), rows + len(data)
+        except IndexError:
+            self._engine = None
+            raise
+        finally:
+            # Unless the engine was discarded, its weights are worth keeping after an error too.
+            finite = self._engine is not engine or engine is None or engine.store_weights()
+        if not rows:
+            raise DataError("There are no chunks to learn from. A generator can be used only once.")
+        if not finite:
+            self._diverged(data, "a weight", 0)
+        self.epochs += 1
+        return total / rows
 
     def evaluate(self, x: Any, y: Any = None, *, sample_weight: Any = None) -> float:
         """The mean loss of these samples, in inference mode."""
@@ -219,7 +257,7 @@ class Trainer:
         kind = (
             data.kind,
             self._capacity(data),
-            self.reduction,
+            (self.reduction, self.batch_size, self.seed),
             id(self.model),
             id(self.loss),
             id(self.objective),
@@ -237,6 +275,9 @@ class Trainer:
             step = self._trace(data)
             step.trace.run_checks(step.batch, data.arrays)
             state = engine.state() if engine else self._saved_state
+            owner = (self.model, type(self.optimizer))
+            if owner != self._state_owner:  # One rule's state means nothing to another.
+                state, self._state_owner = {}, owner
             engine = self._engine = Engine(step, engine)
             engine.set_state(state)
             self._saved_state = {}
@@ -259,7 +300,10 @@ class Trainer:
             ):
                 history.loss.extend(losses.tolist())
                 self.epochs += len(losses)
-        except KeyboardInterrupt:
+        except IndexError:  # The step that met a bad index is not to be trusted.
+            self._engine = None
+            raise
+        except (KeyboardInterrupt, SettingError):
             engine.store_weights()
             raise
         if not engine.store_weights():
@@ -275,10 +319,7 @@ class Trainer:
         group = max(min(_MOST_ROWS_SHUFFLED_AHEAD // rows, stretch // steps_an_epoch), 1)
         for done in range(0, epochs, group):
             count = min(group, epochs - done)
-            if self.shuffle and batch < rows:
-                order = permutations(rows, self.seed, self.epochs, count)
-            else:
-                order = np.tile(np.arange(rows, dtype=np.int32), count)
+            order = row_order(batch < rows and self.shuffle, rows, self.seed, self.epochs, count)
             totals = np.zeros(count)
             for first in range(0, count * steps_an_epoch, stretch):
                 numbers = self.steps + np.arange(min(stretch, count * steps_an_epoch - first))
