@@ -1,5 +1,8 @@
 """Train neural networks by backpropagation, compiled to native code for your CPU."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from backpass import losses, nn, optim
 from backpass.compiler.cpu.threads import get_threads, set_threads
 from backpass.compiler.jit import jit
@@ -64,15 +67,40 @@ from backpass.tasks.saving import load, save
 from backpass.train.history import History
 from backpass.train.trainer import Trainer
 
+if TYPE_CHECKING:
+    from backpass.sklearn.estimators import Classifier, Regressor
+    from backpass.tasks.fitted import FittedModel
+
 __version__ = "0.1.0"
+
+# These need scikit-learn or Polars, which take longer to import than all the rest.
+_LAZY = {
+    "Classifier": "backpass.sklearn.estimators",
+    "FittedModel": "backpass.tasks.fitted",
+    "Regressor": "backpass.sklearn.estimators",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'backpass' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
+
 
 __all__ = [
     "BackpassError",
+    "Classifier",
     "DataError",
     "DivergenceError",
+    "FittedModel",
     "GradientError",
     "History",
     "ModelFileError",
+    "Regressor",
     "SettingError",
     "ShapeError",
     "Tensor",

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from backpass.errors import ModelFileError, SettingError
 from backpass.formats.model_file import PathLike, read_model_file, write_model_file
 from backpass.formats.network import SavedNetwork, describe_network, load_weights
 from backpass.nn.module import Module, as_network_array
 
+if TYPE_CHECKING:
+    from backpass.tasks.fitted import FittedModel
 
-def save(model: Module, path: PathLike, *, example: Any = None) -> None:
-    """Write a network to one safetensors file. An earlier file survives any failure.
 
-    The file holds the weights and the inference graph. `example`, a batch of input, is needed
-    only if the network has never been trained or called and does not start with `Dense`.
+def save(model: Any, path: PathLike, *, example: Any = None) -> None:
+    """Write a network, an estimator or a fitted model to one safetensors file.
+
+    An earlier file survives any failure. The file holds the weights and the inference graph.
+    `example`, a batch of input, is needed only for a network that has never been trained or
+    called and does not start with `Dense`.
     """
     if not isinstance(model, Module):
-        raise SettingError(f"Write bp.save(model, path): {model!r} is not a model.")
+        write_model_file(path, *_fitted(model).to_saved())
+        return
     specs = model.input_specs()
     if example is not None:
         batches = example if isinstance(example, tuple) else (example,)
@@ -28,16 +33,35 @@ def save(model: Module, path: PathLike, *, example: Any = None) -> None:
     write_model_file(path, {"network": network}, arrays)
 
 
+def _fitted(model: Any) -> FittedModel:
+    from backpass.tasks.fitted import FittedModel  # It needs Polars, which networks do not.
+
+    fitted = getattr(model, "model_", model)
+    if not isinstance(fitted, FittedModel):
+        raise SettingError(
+            "Write bp.save(model, path), where the model is a network, or a bp.Classifier or "
+            f"bp.Regressor after fit. This is {model!r}."
+        )
+    return fitted
+
+
 def load(path: PathLike, *, like: Module | None = None) -> Any:
     """Read a model file. No code in it is run, and none of the author's classes are needed.
 
+    A file from an estimator or the command line gives a fitted model, with `predict`.
     With `like`, the weights go into that network, which is returned and can be trained further.
     """
+    if not isinstance(like, Module | None):
+        raise SettingError(f"like must be a network such as MyNetwork(), not {like!r}.")
     description, arrays = read_model_file(path)
     try:
         if like is not None:
             load_weights(like, description["network"], arrays)
             return like
+        if "model" in description:
+            from backpass.tasks.fitted import FittedModel
+
+            return FittedModel.from_saved(description, arrays)
         return SavedNetwork(description["network"], arrays)
     except ModelFileError:
         raise

@@ -1,0 +1,57 @@
+"""The `backpass` command: parse arguments, call the library, print.
+
+Each command has a module, and imports what it needs when it runs, so that the others start fast.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+from backpass import __version__
+from backpass.cli.evaluate import evaluate
+from backpass.cli.predict import predict
+from backpass.cli.text import inert
+from backpass.cli.train import train
+from backpass.errors import BackpassError
+
+app = typer.Typer(
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (train, predict, evaluate):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"backpass {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Train neural networks by backpropagation, compiled to native code for your CPU.
+
+    Try it: backpass train sample:iris -o iris.safetensors
+    """
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command, and exit. A user's mistake ends in one message and status 1."""
+    try:
+        app(arguments, prog_name="backpass")
+    except (BackpassError, OSError) as error:
+        sys.exit(f"Error: {inert(error)}")
+    except MemoryError:
+        sys.exit("Error: There is not enough memory. Use fewer rows, or a smaller network.")

@@ -1,0 +1,3 @@
+from backpass.cli import main
+
+main()

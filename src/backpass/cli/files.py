@@ -1,0 +1,59 @@
+"""Opening a model, and refusing an output path before any work is spent on it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from backpass.errors import ModelFileError, SettingError
+from backpass.tasks.saving import load
+
+if TYPE_CHECKING:
+    from backpass.tasks.fitted import FittedModel
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".xls", ".xlsx", ".parquet")
+
+
+def load_fitted(path: Path) -> FittedModel:
+    from backpass.tasks.fitted import FittedModel
+
+    model = load(path)
+    if not isinstance(model, FittedModel):
+        raise ModelFileError(
+            f"{path} holds a bare network, which knows nothing of columns or labels. Use it from "
+            "Python with bp.load, or make a model with backpass train."
+        )
+    return model
+
+
+def check_output(output: Path, *inputs: str | Path | None) -> None:
+    """Refuse a path that cannot be written, or that is one of the command's inputs."""
+    path = output.expanduser()
+    if path.is_dir():
+        raise SettingError(f"Cannot write {output}: it is a folder. Give a file's name.")
+    for source in (Path(each).expanduser() for each in inputs if each is not None):
+        if path.is_file() and source.exists() and path.samefile(source):
+            raise SettingError(f"Writing {output} would destroy the input. Choose another path.")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise SettingError(f"Cannot write {output}: it is read-only.")
+    if path.exists() and not path.is_file():
+        return
+    folder = path.resolve().parent
+    if not folder.is_dir():
+        raise SettingError(f"Cannot write {output}: there is no folder {folder}.")
+    probe = folder / f".{os.urandom(6).hex()}.part"
+    try:
+        probe.touch(exist_ok=False)
+        probe.unlink()
+    except OSError as error:
+        raise SettingError(f"Cannot write {output}: {error.strerror}.") from None
+
+
+def check_model_output(output: Path, *inputs: str | Path | None) -> None:
+    check_output(output, *inputs)
+    if output.suffix.lower() in _TABLE_SUFFIXES:
+        raise SettingError(
+            f"{output} is the name of a table, but -o is where the model goes. "
+            "Give a name such as model.safetensors."
+        )

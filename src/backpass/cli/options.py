@@ -1,0 +1,39 @@
+"""The arguments and options that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by backpass train.")]
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA",
+        help="A CSV, xlsx or Parquet file, or sample:iris (or wine, breast_cancer, digits, "
+        "diabetes).",
+    ),
+]
+Header = Annotated[
+    bool | None,
+    typer.Option(
+        "--header/--no-header",
+        show_default=False,
+        help="Whether the first row names the columns, if that is unclear.",
+    ),
+]
+Sheet = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A workbook's sheet, by name or number.")
+]
+DateOrder = Annotated[str | None, typer.Option(metavar="dmy|mdy|ymd", help="How to read 01/02/24.")]
+Decimal = Annotated[
+    str | None, typer.Option(metavar="MARK", help="The decimal mark: a point or a comma.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that the user has set."""
+    return {name: value for name, value in options.items() if value is not None}

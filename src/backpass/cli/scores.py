@@ -1,0 +1,99 @@
+"""Scores, for people to read."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from backpass.cli.text import inert, say
+from backpass.data.wording import counted, quote, quote_all
+from backpass.tasks.scores import Score
+
+_MOST_CLASSES_IN_A_MATRIX = 12
+_CONFUSIONS_LISTED = 10
+
+
+def print_summary(score: Score, rows: str) -> None:
+    """The main figure for each target, beside the baseline's. `rows` says what was scored."""
+    for figures in score.targets:
+        whose = f" of {quote(figures['target'])}" if len(score.targets) > 1 else ""
+        if score.task == "classes":
+            low, high = figures["accuracy_interval"]
+            area = f", AUC {figures['auc']:.3f}" if "auc" in figures else ""
+            say(f"Accuracy{whose}: {figures['accuracy']:.2%} on {rows}")
+            say(f"  Likely range: {low:.1%} to {high:.1%}")
+            say(f"  Balanced over classes: {figures['balanced_accuracy']:.2%}")
+            say(f"  Log loss {figures['log_loss']:.4f}{area}")
+            say(f"  Baseline (always the commonest class): {figures['baseline_accuracy']:.2%}")
+        else:
+            r2 = "undefined" if figures["r2"] is None else f"{figures['r2']:.4f}"
+            say(f"RMSE{whose}: {_number(figures['rmse'])} on {rows}")
+            say(f"  R2 {r2}, mean absolute error {_number(figures['mae'])}")
+            say(f"  Baseline (always the mean): RMSE {_number(figures['baseline_rmse'])}")
+    if score.rows_without_answer:
+        say(f"Not scored: {counted(score.rows_without_answer, 'row')} with no answer.")
+    if unseen := score.unseen_labels:
+        strangers = counted(sum(unseen.values()), "row")
+        say(f"Counted wrong: {strangers} with a label new to the model, {quote_all(list(unseen))}.")
+
+
+def print_details(score: Score) -> None:
+    for figures in score.targets:
+        whose = f" for {quote(figures['target'])}" if len(score.targets) > 1 else ""
+        if score.task == "classes":
+            _print_classes(figures, whose)
+            continue
+        percentiles = figures["residual_percentiles"]
+        header = ["mean", "lowest", *(f"{level}%" for level in list(percentiles)[1:-1]), "highest"]
+        cells = map(_number, [figures["mean_residual"], *percentiles.values()])
+        print_table(f"Residuals{whose} (actual less predicted)", header, [list(cells)], names=0)
+
+
+def _print_classes(figures: dict[str, Any], whose: str) -> None:
+    def share(value: float | None) -> str:
+        return "-" if value is None else f"{value:.1%}"
+
+    shares = ("precision", "recall", "f1")
+    rows = [
+        [each["label"], f"{each['rows']:,}", *(share(each[key]) for key in shares)]
+        for each in figures["classes"]
+    ]
+    print_table(f"Classes{whose}", ["class", "rows", "precision", "recall", "F1"], rows)
+    labels, matrix = [row[0] for row in rows], figures.get("confusion", [])
+    if len(labels) <= _MOST_CLASSES_IN_A_MATRIX:
+        rows = [[label, *counts] for label, counts in zip(labels, matrix, strict=True)]
+        print_table(f"Confusion matrix{whose}", ["actual \\ predicted", *labels], rows)
+        return
+    mistakes = (
+        [labels[actual], labels[predicted], count]
+        for actual, counts in enumerate(matrix)
+        for predicted, count in enumerate(counts)
+        if count and actual != predicted
+    )
+    if worst := heapq.nlargest(_CONFUSIONS_LISTED, mistakes, key=lambda row: row[-1]):
+        title = f"Commonest confusions{whose} (--json has the whole confusion matrix)"
+        print_table(title, ["actual", "predicted", "rows"], worst, names=2)
+
+
+def print_table(
+    title: str, header: Sequence[object], rows: Iterable[Sequence[object]], names: int = 1
+) -> None:
+    """The first `names` columns hold text, and the others figures. No cell is taken as markup."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for position, name in enumerate(header):
+        table.add_column(Text(inert(name)), justify="left" if position < names else "right")
+    for row in rows:
+        table.add_row(*(Text(inert(cell)) for cell in row))
+    say()
+    say(title)
+    Console(width=10_000).print(table)  # Fitting a narrow terminal would cut digits off.
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"

@@ -1,0 +1,167 @@
+"""`backpass train`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from backpass.cli import options
+from backpass.cli.files import check_model_output
+from backpass.cli.text import note, say
+from backpass.errors import SettingError
+from backpass.tasks.saving import save
+
+if TYPE_CHECKING:
+    from backpass.tasks.assess import Assessment, Problem
+
+_MOST_LINES_DESCRIBED = 100
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+Text = str | None
+Columns = list[str] | None
+
+
+def train(
+    data: options.Data,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="MODEL", help="Where to save the model."),
+    ] = None,
+    target: Annotated[
+        Columns, _option("COLUMN", "What to predict; by default the last column. Repeatable.")
+    ] = None,
+    task: Annotated[Text, _option("classes|numbers", "What the target holds.")] = None,
+    layers: Annotated[
+        Text, _option("64,64", "One plain network of these widths, not the default ensemble.")
+    ] = None,
+    epochs: Annotated[int | None, _option("N", "The most passes over the rows.")] = None,
+    folds: Annotated[int | None, _option("K", "Score by K-fold cross-validation.")] = None,
+    seed: Annotated[int, _option("N", "Decides the split and the training; by default 0.")] = 0,
+    group: Annotated[Text, _option("COLUMN", "Hold out whole groups, such as patients.")] = None,
+    time: Annotated[Text, _option("COLUMN", "Hold out the latest rows.")] = None,
+    validation: Annotated[
+        Text, _option("DATA", "Your own rows for choosing the epoch and calibrating.")
+    ] = None,
+    weight: Annotated[Text, _option("COLUMN", "How much each row counts.")] = None,
+    class_weight: Annotated[Text, _option("balanced", "Make all classes count alike.")] = None,
+    loss: Annotated[
+        Text, _option("NAME", "For numbers: squared_error, absolute_error or huber.")
+    ] = None,
+    pca: Annotated[
+        float | None, _option("N", "Use N principal components, or a share of variance below 1.")
+    ] = None,
+    time_budget: Annotated[
+        float | None, _option("SECONDS", "Shorten the training to about this long in all.")
+    ] = None,
+    batch_size: Annotated[int | None, _option("N", "Rows in each step.")] = None,
+    learning_rate: Annotated[float | None, _option("RATE", "The peak learning rate.")] = None,
+    early_stopping: Annotated[
+        bool, typer.Option(show_default=False, help="Keep the best epoch (default), or the last.")
+    ] = True,
+    refit: Annotated[
+        bool | None,
+        typer.Option(
+            show_default=False,
+            help="Save a model trained afresh on all rows (default), or the one that was scored.",
+        ),
+    ] = None,
+    categorical: Annotated[Columns, _option("COLUMN", "Read as categories. Repeatable.")] = None,
+    numeric: Annotated[Columns, _option("COLUMN", "Read as numbers. Repeatable.")] = None,
+    ignore: Annotated[Columns, _option("COLUMN", "Leave out. Repeatable.")] = None,
+    header: options.Header = None,
+    sheet: options.Sheet = None,
+    date_order: options.DateOrder = None,
+    decimal: options.Decimal = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train on DATA, score the result on rows it has not seen, and save it."""
+    from backpass.data import Target, read_table
+    from backpass.tasks.assess import assess
+    from backpass.tasks.table.problem import TableProblem
+    from backpass.tasks.table.settings import TableSettings
+
+    if output is not None:
+        check_model_output(output, data, validation)
+    table = read_table(data, header=header, sheet=sheet)
+
+    def columns(names: Columns) -> list[str]:
+        """`a,b` is two columns, unless one has that very name."""
+        lists = ([name] if table.lookup(name) else name.split(",") for name in names or ())
+        return [name for names in lists for name in names]
+
+    settings = TableSettings(
+        layers=_widths(layers),
+        loss=loss,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        early_stopping=early_stopping,
+        class_weight=class_weight,
+        pca=int(pca) if pca is not None and pca.is_integer() else pca,
+        categorical=columns(categorical),
+        numeric=columns(numeric),
+        ignore=columns(ignore),
+        date_order=date_order,
+        decimal=decimal,
+        seed=seed,
+    )
+    problem = TableProblem(
+        table,
+        Target.infer(table, columns(target), task=task, decimal=decimal),
+        settings,
+        weights=weight,
+        groups=group,
+        times=time,
+        validation=None if validation is None else (validation,),
+    )
+    _describe(problem)
+    assessment = assess(
+        problem,
+        folds=folds,
+        seed=seed,
+        keep_model=output is not None,
+        refit=refit,
+        seconds=time_budget,
+        announce=note,
+    )
+    _finish(assessment, output, as_json)
+
+
+def _widths(text: Text) -> list[int] | None:
+    if text is None:
+        return None
+    try:
+        return [int(width) for width in text.split(",")] if text not in ("", "0") else []
+    except ValueError:
+        raise SettingError(f"--layers takes widths such as 64,64, not {text!r}.") from None
+
+
+def _describe(problem: "Problem") -> None:
+    lines = problem.describe()
+    for line in lines[:_MOST_LINES_DESCRIBED]:
+        note(line)
+    if len(lines) > _MOST_LINES_DESCRIBED:
+        note(f"  and {len(lines) - _MOST_LINES_DESCRIBED:,} more")
+
+
+def _finish(assessment: "Assessment", output: Path | None, as_json: bool) -> None:
+    from backpass.cli.scores import print_summary
+
+    model, score = assessment.model, assessment.score
+    if model is None or output is None:
+        note("No model was saved. To keep one, add -o model.safetensors.")
+    else:
+        save(model, output)
+        rows = f"{model.training['rows']:,} rows"
+        note(f"Saved {output}, trained on {'all ' if assessment.refitted else ''}{rows}.")
+    if as_json:
+        print(json.dumps({**(score.to_json() if score else {}), "method": assessment.method}))
+    elif score is None:
+        say(f"No score: there are {assessment.method}.")
+    else:
+        print_summary(score, f"{score.rows:,} unseen rows ({assessment.method})")

@@ -1,0 +1,256 @@
+"""`Classifier` and `Regressor`: scikit-learn's interface to the code of `backpass train`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from backpass.data import Table, Target, read_table
+from backpass.data.table import Names
+from backpass.errors import DataError
+from backpass.graph.tensor import NDArray
+from backpass.nn.module import Module
+from backpass.settings import check_number
+from backpass.tasks.heads import Loss
+from backpass.tasks.table.problem import TableProblem
+from backpass.tasks.table.settings import TableSettings
+
+MOST_SPARSE_CELLS = 1 << 27
+
+
+class _TableEstimator(BaseEstimator):  # type: ignore[misc]
+    _task: str
+
+    def __init__(
+        self,
+        *,
+        layers: Sequence[int] | None = None,
+        network: Module | Callable[[int, int], Module] | None = None,
+        loss: str | Loss | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        early_stopping: bool = True,
+        time_budget: float | None = None,
+        pca: float | None = None,
+        categorical: Names = None,
+        numeric: Names = None,
+        ignore: Names = None,
+        date_order: str | None = None,
+        decimal: str | None = None,
+        random_state: Any = 0,
+        progress: bool | None = None,
+    ) -> None:
+        self.layers, self.network, self.loss = layers, network, loss
+        self.epochs, self.batch_size, self.learning_rate = epochs, batch_size, learning_rate
+        self.early_stopping, self.time_budget, self.pca = early_stopping, time_budget, pca
+        self.categorical, self.numeric, self.ignore = categorical, numeric, ignore
+        self.date_order, self.decimal = date_order, decimal
+        self.random_state, self.progress = random_state, progress
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        times: Any = None,
+        validation: tuple[Any, ...] | None = None,
+    ) -> Self:
+        """Learn from a data frame, an array or a file.
+
+        Args:
+            y: One answer a row, or several in columns; or the name of a column of `X`.
+            sample_weight: How much each row counts. A weight of 2 is as good as a repeated row.
+            groups: Rows of one group, such as a patient, are held out together.
+            times: The latest rows are the ones held out. This and the two before it are each
+                one value a row, or the name of a column of `X`.
+            validation: Your own `(X, y)` or `(X, y, sample_weight)`, on which to choose the
+                epoch and calibrate. No row of `X` is then held out.
+        """
+        options = self.get_params(deep=False)
+        seed, seconds = options.pop("random_state"), options.pop("time_budget")
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        if seconds is not None:
+            check_number("time_budget", seconds, above=0)
+        settings = TableSettings(seed=int(seed), **options)
+        if y is None:
+            raise DataError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        if not (validation is None or (isinstance(validation, tuple) and 0 < len(validation) < 4)):
+            raise DataError("validation must be (X, y) or (X, y, sample_weight).")
+
+        table = self._read(X, reset=True)
+        if isinstance(y, str):
+            target, y = Target.infer(table, y, task=self._task, decimal=self.decimal), None
+        else:
+            y = self._checked_answers(y)
+            target = Target.from_values(y, task=self._task)
+        if validation is not None:
+            validation = (_dense(validation[0]), *validation[1:])
+        problem = TableProblem(
+            table,
+            target,
+            settings,
+            y=y,
+            weights=sample_weight,
+            groups=groups,
+            times=times,
+            validation=validation,
+        )
+        self.model_ = problem.fit(np.arange(len(problem.cases)), seconds)
+        self.decisions_ = [line.strip() for line in problem.describe()]
+        self.n_features_in_ = len(table.names) - (len(target.names) if y is None else 0)
+        vars(self).pop("feature_names_in_", None)
+        if table.named:
+            names = [name for name in table.names if y is not None or name not in target.names]
+            self.feature_names_in_ = np.array(names, dtype=object)
+        return self
+
+    def predict(self, X: Any) -> NDArray:
+        """One answer a row. Columns match by name, in any order, if both sides have names."""
+        check_is_fitted(self)
+        return self.model_.predict(self._read(X))
+
+    def _read(self, X: Any, *, reset: bool = False) -> Any:
+        """Frames and files keep their columns' names and types. Arrays get the usual checks."""
+        is_frame = isinstance(nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame)
+        if not (is_frame or isinstance(X, str | os.PathLike | Table)):
+            X = _dense(X)
+            X = X if isinstance(X, Sequence | Mapping | np.ndarray) else np.asarray(X)
+            X = read_table(X)
+            if not reset and len(X.names) != self.n_features_in_:
+                raise DataError(
+                    f"X has {len(X.names)} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input."
+                )
+        return read_table(X) if reset else X
+
+    def _checked_answers(self, y: Any) -> Any:
+        y = _dense(y)
+        return y if hasattr(y, "__len__") else np.asarray(y)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def _dense(values: Any) -> Any:
+    if not sparse.issparse(values):
+        return values
+    if np.prod(values.shape, dtype=float) > MOST_SPARSE_CELLS:
+        raise DataError(
+            f"A sparse matrix of shape {values.shape} is too large to make dense. Use "
+            "backpass.sklearn.MLPClassifier or MLPRegressor, which keep it sparse."
+        )
+    return values.toarray()
+
+
+class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
+    """Predicts classes from a raw table: numbers, categories, dates and gaps as they come.
+
+    Args:
+        layers: Widths, such as `(64, 64)`, for one plain network in place of the default ensemble.
+        network: Your own: a function `(inputs, outputs)` that makes an `nn.Module`, or a module
+            of the right sizes, which is copied. It gets scaled numbers and one-hot categories.
+        loss: A function `loss(logits, labels)` of your own. The default is cross-entropy.
+        epochs: The length of the schedule. This and the next two follow the table's size.
+        batch_size: Rows in each step.
+        learning_rate: The peak of the schedule.
+        early_stopping: Whether to hold rows out, to choose the epoch and calibrate on them.
+        time_budget: Seconds. The schedule is shortened to fit, so results vary from run to run.
+        class_weight: `"balanced"`, or a dict from label to weight.
+        pca: Replace the numbers by this many principal components, or by enough for this share
+            of their variance.
+        categorical, numeric, ignore: Columns, by name or position, to read so or to leave out.
+        date_order, decimal: How text spells dates (`"dmy"`) and fractions (`","`), if unclear.
+        random_state: The seed, or None for another at each fit.
+        progress: Whether to show a bar. By default a terminal or notebook gets one.
+
+    Attributes:
+        model_: The fitted model, which is what `bp.save` writes and `bp.load` returns.
+        decisions_: What was made of the target and of each column, in words.
+        classes_: The labels, in the order of `predict_proba`; a list of those for several targets.
+    """
+
+    _task = "classes"
+
+    def __init__(
+        self,
+        *,
+        layers: Sequence[int] | None = None,
+        network: Module | Callable[[int, int], Module] | None = None,
+        loss: str | Loss | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        early_stopping: bool = True,
+        time_budget: float | None = None,
+        class_weight: str | Mapping[Any, float] | None = None,
+        pca: float | None = None,
+        categorical: Names = None,
+        numeric: Names = None,
+        ignore: Names = None,
+        date_order: str | None = None,
+        decimal: str | None = None,
+        random_state: Any = 0,
+        progress: bool | None = None,
+    ) -> None:
+        # scikit-learn finds an estimator's parameters in its own signature.
+        self.layers, self.network, self.loss = layers, network, loss
+        self.epochs, self.batch_size, self.learning_rate = epochs, batch_size, learning_rate
+        self.early_stopping, self.time_budget, self.pca = early_stopping, time_budget, pca
+        self.categorical, self.numeric, self.ignore = categorical, numeric, ignore
+        self.date_order, self.decimal, self.class_weight = date_order, decimal, class_weight
+        self.random_state, self.progress = random_state, progress
+
+    @property
+    def classes_(self) -> Any:
+        check_is_fitted(self)
+        return self.model_.classes
+
+    def predict_proba(self, X: Any) -> Any:
+        """Calibrated probabilities, (rows, classes); a list of those for several targets."""
+        check_is_fitted(self)
+        return self.model_.predict_proba(self._read(X))
+
+    def _checked_answers(self, y: Any) -> Any:
+        y = super()._checked_answers(y)
+        values = np.asarray(y)
+        if values.dtype.kind == "f":
+            check_classification_targets(values[~np.isnan(values)])
+        return y
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+class Regressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
+    """Predicts one number or several from a raw table.
+
+    It has the parameters and attributes of `Classifier`, less those for classes. `loss` is
+    `"squared_error"` (the default), `"absolute_error"`, `"huber"`, or a function
+    `loss(predictions, targets)` of two (rows, targets) arrays in the target's own units.
+    """
+
+    _task = "numbers"

@@ -1,0 +1,130 @@
+"""Train a model, and score the method on rows that had no part in training."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from backpass.errors import DataError
+from backpass.graph.tensor import NDArray
+from backpass.settings import check_count, check_number
+from backpass.tasks.fitted import FittedModel
+from backpass.tasks.scores import Score, score_outputs
+from backpass.tasks.splits import Cases
+
+HOLDOUT_PARTS = 5
+MOST_ROWS_HELD_OUT = 10_000
+FEWEST_ROWS_SCORED = 10
+_SHARE_NOT_WORTH_A_REFIT = 0.05
+
+
+class Problem(Protocol):
+    """Labelled data of any kind, and the way to fit a model to it."""
+
+    @property
+    def cases(self) -> Cases: ...
+
+    def describe(self) -> list[str]:
+        """What was decided about the data, in sentences."""
+
+    def fit(self, rows: NDArray, seconds: float | None = None) -> FittedModel:
+        """A model that has learned from these rows of `cases` alone, within a time budget."""
+
+    def take(self, rows: NDArray) -> Any:
+        """The raw data of these rows, as a model takes it."""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """
+    Attributes:
+        model: The model to keep, if one was asked for.
+        score: The score on unseen rows; None if there were too few to hold any out.
+        method: How those rows were chosen.
+        refitted: Whether `model` was trained afresh on all rows, after the scoring.
+    """
+
+    model: FittedModel | None
+    score: Score | None
+    method: str
+    refitted: bool
+
+
+def assess(
+    problem: Problem,
+    *,
+    folds: int | None = None,
+    seed: int = 0,
+    keep_model: bool = True,
+    refit: bool | None = None,
+    seconds: float | None = None,
+    announce: Callable[[str], None] = lambda text: None,
+) -> Assessment:
+    """Score on a holdout or by cross-validation, and then train on every row.
+
+    By default the refit is skipped where the holdout was a small share of a large table.
+    `seconds` is shared equally among the fits.
+    """
+    cases = problem.cases
+    splits, method = _holdout(cases, seed) if folds is None else _folds(cases, folds, seed)
+    if refit is None and folds is None and splits and cases.times is None:
+        refit = len(splits[0][0]) < (1 - _SHARE_NOT_WORTH_A_REFIT) * len(cases)
+    refit = (keep_model and (refit is not False or len(splits) != 1)) or not splits
+    if seconds is not None:
+        seconds = check_number("time_budget", seconds, above=0) / (len(splits) + refit)
+
+    model, score, results = None, None, []
+    for number, (train, test) in enumerate(splits, start=1):
+        stage = f"Fold {number} of {len(splits)}: training" if folds else "Training"
+        announce(f"{stage} on {len(train):,} rows, with {len(test):,} held out")
+        model = problem.fit(train, seconds)
+        baseline = np.tile(model.baseline, (len(test), 1))
+        results.append((test, model.outputs(problem.take(test)), baseline))
+    if model is not None:
+        test, outputs, baseline = map(np.concatenate, zip(*results, strict=True))
+        held_out = cases.take(test)
+        score = score_outputs(model.target, outputs, held_out.answers, baseline, held_out.weights)
+    if refit:
+        announce(f"Training on all {len(cases):,} rows")
+        model = problem.fit(np.arange(len(cases)), seconds)
+    return Assessment(model if keep_model else None, score, method, refit)
+
+
+Split = tuple[NDArray, NDArray]
+
+
+def _holdout(cases: Cases, seed: int) -> tuple[list[Split], str]:
+    units = cases.count_units()
+    if len(cases) < FEWEST_ROWS_SCORED or (units < HOLDOUT_PARTS and cases.units is cases.twins):
+        return [], "too few different rows to hold any out"
+    parts = max(min(max(HOLDOUT_PARTS, len(cases) // MOST_ROWS_HELD_OUT), units), 2)
+    splits = [_split(cases, cases.folds(parts, seed), parts - 1)]
+    if cases.times is not None:
+        return splits, "the latest rows"
+    return splits, "held out at random" if cases.groups is None else "whole groups held out"
+
+
+def _folds(cases: Cases, count: int, seed: int) -> tuple[list[Split], str]:
+    check_count("folds", count, at_least=2)
+    if cases.times is not None:
+        stretches = cases.folds(count + 1, seed)
+        splits = [_split(cases, stretches, fold) for fold in range(1, count + 1)]
+        return splits, f"{count} stretches of time, each predicted from the rows before it"
+    folds = cases.folds(count, seed)
+    splits = [_split(cases, folds, fold) for fold in range(count)]
+    return splits, f"{count}-fold cross-validation{'' if cases.groups is None else ' by group'}"
+
+
+def _split(cases: Cases, folds: NDArray, fold: int) -> Split:
+    train = np.flatnonzero(folds != fold if cases.times is None else folds < fold)
+    # A group or a stretch of time may hold copies of training rows, which would flatter the score.
+    test = np.flatnonzero((folds == fold) & ~np.isin(cases.twins, cases.twins[train]))
+    if not len(test):
+        raise DataError(
+            "Every held-out row is a copy of a training row, so there is nothing new to score. "
+            "Split the rows at random, and not by group or time."
+        )
+    return train, test

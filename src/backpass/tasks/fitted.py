@@ -1,0 +1,165 @@
+"""The fitted model: raw data in, answers out. Every estimator and command makes this one type."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from backpass.data import EncodedTarget, Target
+from backpass.errors import DataError, ModelFileError, SettingError
+from backpass.formats.network import SavedNetwork, describe_network
+from backpass.graph.tensor import NDArray
+from backpass.nn.module import InputSpec, Module
+from backpass.tasks.scores import Score, score_outputs
+
+ENCODERS = {"table": ("backpass.tasks.table.encoder", "TableEncoder")}
+"""The class behind each `kind` in a model file. It is imported when a file needs it."""
+
+
+class Encoder(Protocol):
+    """From one kind of raw data to a network's input arrays. Arithmetic belongs in the network."""
+
+    @property
+    def kind(self) -> str:
+        """Its key in `ENCODERS`."""
+
+    def read(self, source: Any, **options: Any) -> Any:
+        """The data at a path or in memory. What it returns is itself a valid `source`."""
+
+    def inputs(self, data: Any) -> tuple[NDArray, ...]:
+        """The network's arguments, with one row a sample."""
+
+    def input_specs(self) -> list[InputSpec]:
+        """The shape of one sample of each argument, and its dtype."""
+
+    def answers(self, data: Any, target: Target) -> EncodedTarget:
+        """The right answers that come with the data."""
+
+    def to_json(self) -> dict[str, Any]: ...
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self: ...
+
+
+@dataclass(repr=False, eq=False)
+class FittedModel:
+    """A trained network, with all that is needed to use it on raw data.
+
+    Attributes:
+        encoder: Reads raw data into arrays.
+        target: The names of what is predicted, and any classes.
+        network: From those arrays to the answers, scaling and calibration included. It gives
+            numbers as (rows, targets), and probabilities as (rows, targets, classes).
+        baseline: For each target, the mean or the commonest class's number in training.
+        training: Plain facts about the training, such as `rows`, `epochs` and the loss curves.
+    """
+
+    encoder: Encoder
+    target: Target
+    network: Module
+    baseline: list[float]
+    training: dict[str, Any]
+
+    @property
+    def task(self) -> str:
+        """`"classes"` or `"numbers"`."""
+        return self.target.task
+
+    @property
+    def classes(self) -> Any:
+        """The labels, in the order of `predict_proba`; a list of those for several targets."""
+        self._need_classes("classes")
+        return _one_or_all(list(self.target.classes))
+
+    def outputs(self, data: Any, **options: Any) -> NDArray:
+        """What `network` gives for raw data. The options say how to read it, such as `sheet=`."""
+        inputs = self.encoder.inputs(self.encoder.read(data, **options))
+        return np.asarray(self.network(*inputs))
+
+    def predict(self, data: Any, **options: Any) -> NDArray:
+        """One label or number a row; (rows, targets) if there are several targets."""
+        answers = self._answers(self.outputs(data, **options))
+        return answers[:, 0] if answers.shape[1] == 1 else answers
+
+    def predict_proba(self, data: Any, **options: Any) -> Any:
+        """The probability of each of `classes`; a list of such arrays for several targets."""
+        self._need_classes("predict_proba")
+        return _one_or_all(self._probabilities(self.outputs(data, **options)))
+
+    def predict_columns(self, data: Any, **options: Any) -> dict[str, NDArray]:
+        """Predictions, and the probability of each class, as named columns."""
+        outputs = self.outputs(data, **options)
+        names = self.target.names
+        prefixes = [f"{name}: " if len(names) > 1 else "" for name in names]
+        answers = zip(prefixes, self._answers(outputs).T, strict=True)
+        columns = {f"{prefix}prediction": column for prefix, column in answers}
+        if self.task == "classes":
+            each = zip(prefixes, self.target.classes, self._probabilities(outputs), strict=True)
+            for prefix, labels, shares in each:
+                for label, share in zip(labels, shares.T, strict=True):
+                    columns[f"{prefix}probability of {label}"] = share.round(6)
+        return columns
+
+    def evaluate(self, data: Any, y: Any = None, **options: Any) -> Score:
+        """Score the model on data that holds its own answers, or on data and `y`."""
+        data = self.encoder.read(data, **options)
+        outputs = self.outputs(data)
+        truth = (
+            self.encoder.answers(data, self.target) if y is None else self.target.encode_values(y)
+        )
+        if len(truth.values) != len(outputs):
+            raise DataError(f"The data has {len(outputs)} rows, but y has {len(truth.values)}.")
+        if not truth.present.any():
+            raise DataError("No row has an answer, so there is nothing to score.")
+        rows = truth.present
+        score = score_outputs(self.target, outputs[rows], truth.values[rows], self.baseline)
+        return score.with_exceptions(truth.missing, truth.unseen)
+
+    def _answers(self, outputs: NDArray) -> NDArray:
+        return self.target.decode(outputs.argmax(-1) if self.task == "classes" else outputs)
+
+    def _probabilities(self, outputs: NDArray) -> list[NDArray]:
+        classes = self.target.classes
+        return [outputs[:, column, : len(labels)] for column, labels in enumerate(classes)]
+
+    def _need_classes(self, what: str) -> None:
+        if self.task != "classes":
+            raise SettingError(f"This model predicts numbers, so it has no {what}. Use predict.")
+
+    def to_saved(self) -> tuple[dict[str, Any], dict[str, NDArray]]:
+        """The description and arrays of a model file."""
+        network, arrays = describe_network(self.network, self.encoder.input_specs())
+        model = {
+            "input": {"kind": self.encoder.kind, **self.encoder.to_json()},
+            "target": self.target.to_json(),
+            "baseline": self.baseline,
+            "training": self.training,
+        }
+        return {"network": network, "model": model}, arrays
+
+    @classmethod
+    def from_saved(cls, description: Mapping[str, Any], arrays: Mapping[str, NDArray]) -> Self:
+        model = description["model"]
+        kind = model["input"]["kind"]
+        if kind not in ENCODERS:
+            raise ModelFileError(f"This model takes input of kind {kind!r}. Upgrade backpass.")
+        module, name = ENCODERS[kind]
+        return cls(
+            getattr(importlib.import_module(module), name).from_json(model["input"]),
+            Target.from_json(model["target"]),
+            SavedNetwork(description["network"], arrays),
+            model["baseline"],
+            model["training"],
+        )
+
+    def __repr__(self) -> str:
+        names = ", ".join(map(repr, self.target.names))
+        return f"<FittedModel: from a {self.encoder.kind} to {self.task} for {names}>"
+
+
+def _one_or_all(items: list[NDArray]) -> Any:
+    return items[0] if len(items) == 1 else items

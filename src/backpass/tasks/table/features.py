@@ -1,0 +1,200 @@
+"""The first part of a table's network: from raw numbers and codes to well-scaled features.
+
+It is fitted to the training rows and then frozen. Being graph, it is saved with the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from backpass.errors import SettingError
+from backpass.graph.elementwise import astype, clip, isnan, sqrt, where
+from backpass.graph.functions import concatenate
+from backpass.graph.indexing import take
+from backpass.graph.tensor import Array, NDArray
+from backpass.graph.trace import FLOAT32, FLOAT64, as_tensor, evaluate_now
+from backpass.nn.module import Module
+from backpass.tasks.heads import frozen
+from backpass.tasks.scores import root_mean_square
+
+_SOFT_LIMIT = 3.0
+_FARTHEST = 1e6
+_ELEMENTS_WORTH_COMPILING = 1 << 21
+
+
+def quantiles(values: NDArray, weights: NDArray, levels: NDArray) -> NDArray:
+    """Weighted quantiles of a column that may have gaps. Each is one of its values, or 0."""
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    if not len(order):
+        return np.zeros(len(levels))
+    reached = weights[order].cumsum()
+    # The nudge settles exact ties the same way, however the weights were rounded.
+    return values[order[np.searchsorted(reached, levels * reached[-1] * (1 - 1e-9))]]
+
+
+class Scaling(Module):
+    """Distance from the median in units of the spread, squashed so that no outlier dominates.
+
+    A gap becomes the median. The sums are in float64, so a large offset loses no digits.
+    """
+
+    def __init__(self, numbers: NDArray, weights: NDArray) -> None:
+        centres, spreads = [], []
+        for column in numbers.T:
+            low, centre, high = quantiles(column, weights, np.array([0.1, 0.5, 0.9]))
+            deviation = root_mean_square(np.nan_to_num(column - centre), weights / weights.sum())
+            centres.append(centre)
+            spreads.append((high - low) / 2.5 or 2 * deviation or np.inf)
+        self.centre, self.spread = frozen(centres), frozen(spreads)
+
+    def forward(self, numbers: Array) -> Array:
+        scaled = (where(isnan(numbers), self.centre, numbers) - self.centre) / self.spread
+        scaled = astype(clip(scaled, -_FARTHEST, _FARTHEST), FLOAT32)
+        return scaled / sqrt(1 + scaled * scaled * (1 / _SOFT_LIMIT**2))
+
+
+class Projection(Module):
+    """The leading principal components, scaled together to a mean variance of 1."""
+
+    def __init__(self, scaled: NDArray, weights: NDArray, keep: float) -> None:
+        shares = weights / weights.sum()
+        mean = shares @ scaled
+        centred = (scaled - mean) * np.sqrt(shares)[:, None]
+        _, sizes, directions = np.linalg.svd(centred, full_matrices=False)
+        variances = sizes**2 + 1e-30
+        if isinstance(keep, Integral):
+            if keep > scaled.shape[1]:
+                raise SettingError(f"pca={keep} is more than the {scaled.shape[1]} numeric inputs.")
+            count = int(keep)
+        else:
+            count = int(np.searchsorted(variances.cumsum(), keep * variances.sum())) + 1
+        kept = directions[:count]
+        # A direction's sign is arbitrary, and rounding must not decide it.
+        signs = np.where(kept @ np.linspace(1, 2, kept.shape[1]) < 0, -1, 1)
+        self.mean = frozen(mean, np.float32)
+        self.weight = frozen(kept.T * signs / np.sqrt(variances[:count].mean()), np.float32)
+
+    def forward(self, scaled: Array) -> Array:
+        return (scaled - self.mean) @ self.weight
+
+
+class Ramps(Module):
+    """Features that each climb from -1 to 1 between two neighbouring quantiles of one number.
+
+    This is the piecewise linear encoding of Gorishniy and others (2022).
+    """
+
+    def __init__(self, scaled: NDArray, weights: NDArray, count: int) -> None:
+        sources, lows, highs = [], [], []
+        for source, column in enumerate(scaled.T.astype(np.float64)):
+            knots = np.unique(quantiles(column, weights, np.linspace(0, 1, count + 1)))
+            knots = knots[np.diff(knots, prepend=-np.inf) > 1e-4]
+            if len(knots) > 2:
+                sources += [source] * (len(knots) - 1)
+                lows += knots[:-1].tolist()
+                highs += knots[1:].tolist()
+        low, high = np.array(lows), np.array(highs)
+        self.source = frozen(np.array(sources, int), np.int32)
+        self.middle = frozen((low + high) / 2, np.float32)
+        self.slope = frozen(2 / (high - low), np.float32)
+
+    def forward(self, scaled: Array) -> Array:
+        return clip((take(scaled, self.source, 1) - self.middle) * self.slope, -1, 1)
+
+
+class Indicators(Module):
+    """A feature for each category of some columns, which is 1 where a row has it."""
+
+    def __init__(self, counts: dict[int, int]) -> None:
+        # Code 0 stands for rare and unseen values, and has no feature.
+        pairs = [(column, code) for column, count in counts.items() for code in range(1, count)]
+        self.source = frozen([column for column, _ in pairs], np.int32)
+        self.code = frozen([code for _, code in pairs], np.int32)
+
+    def forward(self, codes: Array) -> Array:
+        return astype(take(codes, self.source, 1) == self.code, FLOAT32)
+
+
+class Features(Module):
+    """From an encoder's arrays to dense features, and then the codes that are to be embedded.
+
+    Args:
+        inputs: The encoder's arrays for training rows.
+        counts: How many codes each category column has.
+        most_indicators: Columns with more categories than this are passed on as codes.
+        ramps: How many to make of each number.
+        pca: How many principal components replace the numbers, or their share of the variance.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[NDArray],
+        weights: NDArray,
+        counts: Sequence[int],
+        *,
+        most_indicators: float = np.inf,
+        ramps: int = 0,
+        pca: float | None = None,
+    ) -> None:
+        self.scaling = self.projection = self.ramps = self.gaps = None
+        self.indicators = self.embedded = None
+        self.numbers = self.width = 0
+        """How many of the features, from the first, are the scaled numbers; and how many in all."""
+        if inputs[0].dtype == FLOAT64:
+            self._fit_numbers(inputs[0], weights, ramps, pca)
+        elif pca is not None:
+            raise SettingError("pca needs columns of numbers, and this table has only categories.")
+        few = {column: count for column, count in enumerate(counts) if count <= most_indicators + 1}
+        many = [column for column in range(len(counts)) if column not in few]
+        if indicators := sum(count - 1 for count in few.values()):
+            self.indicators = Indicators(few)
+            self.width += indicators
+        self.embedded_counts = tuple(counts[column] for column in many)
+        if many:
+            self.embedded = frozen(many, np.int32)
+        self.width = self.width or 1
+
+    def _fit_numbers(self, numbers: NDArray, weights: NDArray, ramps: int, pca: Any) -> None:
+        self.scaling = Scaling(numbers, weights)
+        (scaled,) = evaluate(self.scaling, [numbers])
+        if pca is not None:
+            self.projection = Projection(scaled.astype(np.float64), weights, pca)
+            (scaled,) = evaluate(self.projection, [scaled])
+        self.numbers = self.width = scaled.shape[1]
+        if ramps and len((found := Ramps(scaled, weights, ramps)).source):
+            self.ramps = found
+            self.width += len(found.source)
+        if len(with_gaps := np.flatnonzero(np.isnan(numbers).any(0))):
+            self.gaps = frozen(with_gaps, np.int32)
+            self.width += len(with_gaps)
+
+    def forward(self, *inputs: Array) -> tuple[Array, ...]:
+        numbers, codes = inputs[0], inputs[-1]
+        parts = []
+        if self.scaling is not None:
+            scaled = self.scaling(numbers)
+            parts.append(scaled if self.projection is None else self.projection(scaled))
+        if self.ramps is not None:
+            parts.append(self.ramps(parts[0]))
+        if self.gaps is not None:
+            parts.append(astype(isnan(take(numbers, self.gaps, 1)), FLOAT32))
+        if self.indicators is not None:
+            parts.append(self.indicators(codes))
+        dense = concatenate(parts or [astype(codes[:, :1] == 0, FLOAT32)], 1)
+        return (dense,) if self.embedded is None else (dense, take(codes, self.embedded, 1))
+
+    def prepare(self, inputs: Sequence[NDArray]) -> tuple[NDArray, ...]:
+        """`forward` on arrays. For a small table, NumPy is done before the compiler would be."""
+        if len(inputs[0]) * self.width < _ELEMENTS_WORTH_COMPILING:
+            return evaluate(self, inputs)
+        return tuple(self(*inputs))
+
+
+def evaluate(module: Module, inputs: Sequence[NDArray]) -> tuple[NDArray, ...]:
+    """A module's outputs, without compiling it."""
+    result = evaluate_now(lambda: module.forward(*map(as_tensor, inputs)), module.dtype)
+    return tuple(map(np.ascontiguousarray, result if isinstance(result, tuple) else (result,)))
