@@ -100,6 +100,22 @@ def test_a_large_table_trains_in_float32_and_predicts_in_float64():
     assert_allclose(ours.predict_proba(x), in_parts, atol=1e-13)
 
 
+@pytest.mark.parametrize("target", ["classes", "labels"])
+def test_unscaled_features_give_scikit_learns_bounded_losses(target):
+    x, y = table(target)
+    ours = make(target).fit(x * 1e4, y)
+    assert_allclose(ours.loss_curve_, peer_of(ours).fit(x * 1e4, y).loss_curve_, rtol=1e-4)
+
+
+def test_batches_of_any_length_share_one_program(monkeypatch):
+    x, y = table("number")
+    model = make("number").partial_fit(x, y)
+    monkeypatch.setattr("backpass.train.engine.compile_loop", pytest.fail)
+    for rows in (1, 7, 33, 199, 201):
+        model.partial_fit(x[:rows], y[:rows])
+    assert model.t_ == 450 + 441
+
+
 @pytest.mark.parametrize(("scale", "rate"), [(1e25, 1e-3), (1, 1e-9)])
 def test_float64_is_kept_where_float32_would_fail(scale, rate):
     x, y = table("number", 2000)

@@ -100,11 +100,6 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         """The groups that a validation set must keep in proportion."""
         return None
 
-    def _has_partial_fit(self) -> bool:
-        if self.solver == "lbfgs":
-            raise AttributeError("partial_fit needs solver='adam' or 'sgd', not 'lbfgs'.")
-        return True
-
     def _train_one_epoch(self, X: Any, y: Any, sample_weight: Any) -> Self:
         fresh = not hasattr(self, "coefs_")
         if fresh:
@@ -146,7 +141,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         weights, result = lbfgs.minimize(self._weights(), samples, self.activation, cost, **limits)
         if not (np.isfinite(result.x).all() and np.isfinite(result.fun)):
             raise NonFiniteWeightsError
-        self._set_weights(weights)
+        self.coefs_, self.intercepts_ = weights
         self.n_iter_, self.loss_ = min(result.nit, self.max_iter), result.fun
         if not result.success:
             warnings.warn(
@@ -211,7 +206,7 @@ def dense(array: Any) -> NDArray:
 def _is_plain_column(y: Any, rows: int) -> bool:
     if type(y) is not np.ndarray or y.shape != (rows,):
         return False
-    return y.dtype.kind in "biuU" or (y.dtype.kind == "f" and bool(np.isfinite(y).all()))
+    return y.dtype.kind in "biuUO" or (y.dtype.kind == "f" and bool(np.isfinite(y).all()))
 
 
 def _checked_weights(sample_weight: Any, X: Any) -> NDArray:

@@ -30,7 +30,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
 
     loss: ClassVar[str] = "log_loss"
 
-    @available_if(BaseMLP._has_partial_fit)  # type: ignore[untyped-decorator]
+    def _has_partial_fit(self) -> bool:
+        if self.solver == "lbfgs":
+            raise AttributeError("partial_fit needs solver='adam' or 'sgd', not 'lbfgs'.")
+        return True
+
+    @available_if(_has_partial_fit)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """Train for one epoch on these rows. The first call must list all `classes`."""
         if not hasattr(self, "classes_"):
@@ -43,8 +48,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             or np.array_equal(unique_labels(classes), self.classes_)
         ):
             raise DataError(
-                f"`classes={classes!r}` is not the same as on last call to partial_fit, was: "
-                f"{self.classes_!r}"
+                f"`classes={classes!r}` is not the same as the model's, {self.classes_}. Give each "
+                "call the same classes, and for several labels the numbers of the columns of y."
             )
         return self._train_one_epoch(X, y, sample_weight)
 
@@ -100,7 +105,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             ) from None
 
     def _strata(self, y: NDArray) -> NDArray | None:
-        return y.astype(bool) if self.n_outputs_ == 1 else None
+        # These are the names that scikit-learn's error gives the two classes.
+        return np.where(y[:, 0], "True", "False") if self.n_outputs_ == 1 else None
 
     def _validation_score(self, raw: NDArray, held_out: Samples) -> float:
         if self.out_activation_ == "softmax":

@@ -13,9 +13,11 @@ from backpass.graph.tensor import DType, NDArray
 from backpass.optim import Optimizer
 from backpass.sklearn.mlp.network import Cost, Perceptron, Samples, Weights, predict
 from backpass.sklearn.mlp.rules import Dial
+from backpass.train.dataset import Dataset
 
 _ELEMENTS_MADE_DENSE = 1 << 19
 _FEWEST_ROWS_COMPILED = 256
+_LARGEST_BATCH_COMPILED_WHOLE = 256
 
 
 class _Deck:
@@ -31,6 +33,14 @@ class _Deck:
         return self._order
 
 
+class _Trainer(bp.Trainer):
+    def _capacity(self, data: Dataset) -> int:
+        """One program for all short batches, since `partial_fit` may get any number of rows."""
+        if self.batch_size and self.batch_size <= _LARGEST_BATCH_COMPILED_WHOLE:
+            return self.batch_size
+        return super()._capacity(data)
+
+
 class Descent:
     """What training carries on from: the optimiser's state, its rate and the order of rows."""
 
@@ -38,7 +48,7 @@ class Descent:
         self.model, self.dial = model, Dial()
         self._deck = _Deck(random)
         self._rule: Optimizer | None = None
-        self._trainer = bp.Trainer(model, objective=cost, progress=False)
+        self._trainer = _Trainer(model, objective=cost, progress=False)
 
     def suits(self, weights: Weights, activation: str) -> bool:
         shapes = [(layer.inputs, layer.outputs) for layer in self.model.layers]

@@ -119,8 +119,8 @@ class StochasticFit:
     def _score_rose(self) -> bool:
         assert self._held_out is not None
         mlp, before = self._mlp, self._mlp.best_validation_score_
-        raw = self._descent.raw_outputs(self._held_out.x)
         with np.errstate(all="ignore"):
+            raw = self._descent.raw_outputs(self._held_out.x)
             score = mlp._validation_score(raw, self._held_out)
         mlp.validation_scores_.append(score)
         self._say(f"Validation score: {score:f}")

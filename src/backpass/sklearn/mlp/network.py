@@ -64,7 +64,7 @@ def propagate(product: Array, weights: Weights, activate: Callable[[Any], Any]) 
 
 class Perceptron(nn.Module):
     def __init__(self, weights: Weights, activation: str, dtype: DType, last: str = "identity"):
-        self.layers = [nn.Dense(*np.shape(coef), dtype=dtype) for coef in weights.coefs]
+        self.layers = tuple(nn.Dense(*np.shape(coef), dtype=dtype) for coef in weights.coefs)
         self.activation, self.last = activation, last
         self.load(weights)
 
@@ -103,20 +103,19 @@ def sample_losses(raw: Array, y: Array, last: str, ceiling: float) -> Array:
     """Each sample's loss, for a network whose output activation is `last`.
 
     As in scikit-learn, the value is not quite the function whose gradient is followed: a squared
-    error is averaged over the outputs, and a log loss goes no higher than `ceiling` for each.
+    error is averaged over the outputs, and a log loss goes no higher than `ceiling` a label.
     """
-    outputs = raw.shape[1]
     if last == "identity":
         loss = losses.quadratic(raw, y)
-        return _reported_as(loss, loss / outputs)
+        return _reported_as(loss, loss / raw.shape[1])
     if last == "exp":
         half_deviance = y * (bp.log(bp.where(y > 0, y, 1)) - raw) - y + bp.exp(raw)
         return half_deviance.sum(1)
     if last == "softmax":
-        loss, questions = losses.softmax_cross_entropy(raw, y), 1
-    else:
-        loss, questions = losses.sigmoid_cross_entropy(raw, y), outputs
-    return _reported_as(loss, bp.minimum(loss, ceiling * questions))
+        loss = losses.softmax_cross_entropy(raw, y)
+        return _reported_as(loss, bp.minimum(loss, ceiling))
+    by_label = bp.minimum(bp.softplus(bp.where(y > 0, -raw, raw)), ceiling)
+    return _reported_as(losses.sigmoid_cross_entropy(raw, y), by_label.sum(1))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import assert_all_finite
 from sklearn.utils._param_validation import StrOptions
-from sklearn.utils.metaestimators import available_if
 
 from backpass.graph.tensor import NDArray
 from backpass.sklearn.mlp.base import BaseMLP, dense
@@ -37,9 +36,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
         "loss": [StrOptions(set(_OUTPUT_ACTIVATIONS))],
     }
 
-    @available_if(BaseMLP._has_partial_fit)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train for one epoch on these rows."""
+        """Train for one epoch on these rows; or, with `"lbfgs"`, until it converges."""
         return self._train_one_epoch(X, y, sample_weight)
 
     def predict(self, X: Any) -> NDArray:
