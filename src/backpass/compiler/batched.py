@@ -69,7 +69,7 @@ class BatchedFunction:
         self._by_shape: dict[Any, tuple[CompiledFunction, Any]] = {}
         self._largest = 0
         self._reusable = True
-        if all(example.ndim for example in examples):
+        if examples and all(example.ndim for example in examples):
             self._trace_any_rows(examples)
         if not self._largest:
             self._exactly(examples)

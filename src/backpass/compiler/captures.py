@@ -5,25 +5,39 @@ from __future__ import annotations
 import contextlib
 import dis
 import functools
-import itertools
+import gc
 import operator
 from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
 
 from backpass.graph.parameter import Network, Parameter
 
-_IMMUTABLE = (int, float, complex, str, bytes, range, type(None), type, ModuleType, Parameter)
-_MOST_WATCHED = 256
+_ATOMS = (
+    *(int, float, complex, str, bytes, range, type(None), np.generic, np.dtype, np.ufunc),
+    *(BuiltinFunctionType, CodeType, MemberDescriptorType, ModuleType, Parameter),
+)
+"""Values that are not looked into. A module's attributes are found from the code that uses it."""
+_WRAPPERS = (MethodType, functools.partial, staticmethod, classmethod)
+_TRUSTED = {"backpass", "numpy", "builtins", "abc", "enum", "math", "functools", "typing"}
+_MOST_WATCHED = 512
 
 
 class Surroundings:
     """The outside values that some functions or objects can reach, as they are now.
 
-    Globals, closures, defaults, attributes and containers are followed. Arrays can change unseen,
-    so reaching one (or more values than is worth checking) means that nothing is ever `unchanged`.
+    Globals, closures, defaults, attributes, classes and containers are followed. Arrays and random
+    generators can change unseen, so reaching one (or more values than is worth checking) means
+    that nothing is ever `unchanged`.
     """
 
     def __init__(self, *roots: Any) -> None:
@@ -46,45 +60,79 @@ class Surroundings:
     def _reach(self) -> list[Any] | None:
         found, seen = list(self._roots), set()
         for value in found:
-            if isinstance(value, _IMMUTABLE) or id(value) in seen:
+            if id(value) in seen or isinstance(value, _ATOMS):
                 continue
-            if isinstance(value, np.ndarray) or len(found) > _MOST_WATCHED:
+            held = _held_by(value)
+            if held is None or len(found) > _MOST_WATCHED:
                 return None
             seen.add(id(value))
-            found.extend(_held_by(value))
+            found += [*held, None]  # The None tells [a], [b] from [a, b], [].
         return found
 
 
-def _held_by(value: Any) -> Iterable[Any]:
+def _held_by(value: Any) -> Iterable[Any] | None:
+    """The values inside `value`, or None if it has state that Python cannot see."""
     if isinstance(value, FunctionType):
         return _used_by(value)
-    if isinstance(value, MethodType):
-        return value.__func__, value.__self__
-    if isinstance(value, functools.partial):
-        return value.func, value.args, value.keywords
-    if isinstance(value, dict):
-        return itertools.islice(value.values(), _MOST_WATCHED + 1)
-    if isinstance(value, list | tuple):
-        return value[: _MOST_WATCHED + 1]
     if isinstance(value, Network):
         return value.loose_ends()
-    return getattr(value, "__dict__", {}).values()
+    if isinstance(value, type):
+        return _class_members(value)
+    if isinstance(value, dict):
+        return (*value, *value.values()) if len(value) < _MOST_WATCHED else None
+    if isinstance(value, list | tuple | set | frozenset):
+        return value if len(value) < _MOST_WATCHED else None
+    if isinstance(value, np.ndarray) or hasattr(type(value), "random"):
+        return None
+    if hasattr(value, "__dict__") and not isinstance(value, _WRAPPERS):
+        return type(value), *vars(value).values()
+    return gc.get_referents(value) or None
 
 
-def _used_by(function: FunctionType) -> Iterator[Any]:
-    if function.__globals__.get("__name__", "").startswith(("backpass.", "numpy")):
-        if hasattr(function, "__wrapped__"):
-            yield function.__wrapped__
-        return
+def _is_trusted(module_name: Any) -> bool:
+    """Whether this code depends on its arguments alone."""
+    return str(module_name).partition(".")[0] in _TRUSTED
+
+
+def _class_members(kind: type) -> Iterator[Any]:
+    for base in kind.__mro__:
+        if not _is_trusted(base.__module__):
+            for name, member in vars(base).items():
+                if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_")):
+                    yield member
+
+
+def _used_by(function: FunctionType) -> list[Any]:
+    if _is_trusted(function.__globals__.get("__name__")):
+        return [vars(function).get("__wrapped__"), vars(function).get("rule")]
+    global_names, attribute_names = _names(function.__code__)
+    used = [function.__code__, *map(function.__globals__.get, global_names)]
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):
-            yield cell.cell_contents
-    yield from function.__defaults__ or ()
-    yield from (function.__globals__.get(name) for name in _global_names(function.__code__))
+            used.append(cell.cell_contents)
+    used += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    used += vars(function).values()
+    return used + _module_attributes(used, attribute_names)
+
+
+def _module_attributes(values: list[Any], names: tuple[str, ...]) -> list[Any]:
+    """What code that mentions these names can read from the Python modules among `values`."""
+    modules, found = [value for value in values if isinstance(value, ModuleType)], []
+    for module in modules:
+        if not _is_trusted(module.__name__):
+            members = [vars(module)[name] for name in names if name in vars(module)]
+            modules += [x for x in members if isinstance(x, ModuleType) and x not in modules]
+            found += members
+    return found
 
 
 @functools.lru_cache(maxsize=1024)
-def _global_names(code: CodeType) -> tuple[str, ...]:
-    own = [op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"]
-    inner = [_global_names(each) for each in code.co_consts if isinstance(each, CodeType)]
-    return tuple(dict.fromkeys(itertools.chain(own, *inner)))
+def _names(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The globals that `code` and the functions inside it read, and every name they mention."""
+    read = [op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"]
+    mentioned = list(code.co_names)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            read += _names(inner)[0]
+            mentioned += _names(inner)[1]
+    return tuple(dict.fromkeys(read)), tuple(dict.fromkeys(mentioned))

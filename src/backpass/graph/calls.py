@@ -106,6 +106,7 @@ def custom_gradient(rule: Callable[..., Any]) -> Callable[[Callable[..., Any]], 
             node = CALL.node(*arguments, *outer, name=full_name, body=graph, rule=backward)
             return pack(_results(node))
 
+        vars(call)["rule"] = rule  # So that jit can watch the values that the rule uses.
         return call
 
     return decorate

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from backpass.errors import ShapeError, TraceError
+from backpass.errors import DataError, ShapeError, TraceError
 from backpass.graph.elementwise import astype, where
 from backpass.graph.primitive import DTYPE_NAMES, IOTA, primitive
 from backpass.graph.tensor import Array, DType, NDArray, Shape, Tensor
-from backpass.graph.trace import INT32, INT64, as_tensor, operation
+from backpass.graph.trace import INT32, INT64, active_trace, as_tensor, operation
 from backpass.graph.views import (
     broadcast_to,
     fixed_length,
@@ -124,8 +124,10 @@ def getitem(x: Tensor, key: Any) -> Array:
         if _is_array(item) or (has_arrays and _is_integer(item)):
             picked[axis], item = item, None
         elif _is_integer(item):
-            position = range(fixed_length(x.shape[axis], "indexed"))[item]
-            item = slice(position, position + 1)
+            length = fixed_length(x.shape[axis], "indexed")
+            if not -length <= item < length:
+                raise IndexError(f"Index {item} is out of range for an axis of length {length}.")
+            item = slice(item % length, item % length + 1)
             dropped.append(axis)
         slices.append(slice(None) if item is None else item)
     x = slice_axes(x, slices)
@@ -160,9 +162,23 @@ def _pick(x: Tensor, picked: dict[int, Any], adjacent: bool) -> Array:
     return take(reshape(transpose(x, [*before, *picked, *after]), shape), flat, len(before))
 
 
+def _check_labels(labels: NDArray, classes: int) -> None:
+    wrong = ~((labels >= 0) & (labels < classes) & (labels % 1 == 0))
+    if wrong.any():
+        raise DataError(
+            f"one_hot needs whole numbers from 0 to {classes - 1}, but was given "
+            f"{labels[wrong][0]:g}. Renumber the labels with np.unique(y, return_inverse=True)."
+        )
+
+
 @operation()
 def one_hot(labels: Array, classes: int) -> Array:
-    """A last axis of length `classes` that is 1 at each label and 0 elsewhere."""
-    labels = as_tensor(labels)
+    """A last axis of length `classes` that is 1 at each label and 0 elsewhere.
+
+    A label out of range is an error in data, and gives a row of zeros where a graph computed it.
+    """
+    labels, trace = as_tensor(labels), active_trace()
+    assert trace is not None
+    trace.expect(labels, lambda values: _check_labels(values, classes))
     shape = (*labels.shape, classes)
     return where(iota(shape, -1) == broadcast_to(labels[..., None], shape), 1.0, 0.0)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from backpass.errors import DataError, SettingError, ShapeError
+from backpass.graph.primitive import DTYPE_NAMES
 from backpass.graph.tensor import DType, NDArray
 
 Initializer: TypeAlias = Callable[["np.random.Generator", tuple[int, ...]], Any]
@@ -44,6 +45,8 @@ class Parameter:
             raise SettingError("A Parameter needs values, or both a shape and an init function.")
         self.shape: tuple[int, ...] = np.shape(values) if shape is None else tuple(shape)
         self.dtype: DType = np.dtype(dtype)
+        if self.dtype not in DTYPE_NAMES:
+            raise SettingError(f"A parameter cannot hold {self.dtype}. Use float32 or float64.")
         self.init = init
         self._trainable = trainable
         self.array: NDArray | None = None
@@ -97,10 +100,13 @@ class Parameter:
 def matches(path: str, pattern: str) -> bool:
     """Whether `pattern` is `path`, a module on the way to it, or its last name. It may hold `*`."""
     name = path.rpartition(".")[2]
-    return fnmatchcase(f"{path}.", f"{pattern}.*") or fnmatchcase(name, pattern)
+    by_name = not name.isdecimal() and fnmatchcase(name, pattern)  # "0" means the first layer.
+    return by_name or fnmatchcase(f"{path}.", f"{pattern}.*")
 
 
 def select(paths: Collection[str], pattern: str) -> list[str]:
+    if not isinstance(pattern, str):
+        raise SettingError(f"A pattern is text such as '0' or '0.weight', not {pattern!r}.")
     chosen = [path for path in paths if matches(path, pattern)]
     if not chosen:
         raise SettingError(f"No parameter matches {pattern!r}. There are: {', '.join(paths)}.")

@@ -152,6 +152,9 @@ class Tensor(_Arithmetic):
     squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
     ravel = flatten = _method("ravel")
 
+    def __pos__(self) -> Tensor:
+        return self
+
     def reshape(self, *shape: Any) -> Any:
         return OPERATIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
 

@@ -76,7 +76,7 @@ class Trace:
             # A copy, since the function may go on to change the array it has just used.
             array = array.astype(float_dtype if array.dtype.kind == "f" else array.dtype, order="C")
             self._captured[key] = self.fixed(array), value
-            self.reusable = False
+            self.reusable &= isinstance(value, np.generic)  # A scalar cannot change.
         elif not np.array_equal(self.captures[self._captured[key][0]], value):
             del self._captured[key]
             return self.capture(value, float_dtype)

@@ -63,6 +63,6 @@ _BY_NAME = {"glorot": glorot, "he": he, "lecun": lecun, "zeros": zeros}
 def as_initializer(init: str | Initializer) -> Initializer:
     if callable(init):
         return init
-    if init not in _BY_NAME:
+    if not isinstance(init, str) or init not in _BY_NAME:
         raise SettingError(f"init must be a function or one of {list(_BY_NAME)}, not {init!r}.")
     return _BY_NAME[init]

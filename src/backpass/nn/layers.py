@@ -62,6 +62,7 @@ class Dropout(Module):
     def forward(self, x: Array) -> Array:
         if not is_training() or self.rate == 0:
             return x
+        check_number("The dropout rate", self.rate, at_least=0, below=1)
         (x,) = promote([x], FLOATS)
         kept = random_uniform(x.shape, x.dtype) >= setting(self.rate, x.dtype)
         return x * where(kept, setting(1 / (1 - self.rate), x.dtype), 0)
@@ -94,7 +95,7 @@ class Sequential(Module):
     def __setitem__(self, position: int, layer: Callable[..., Any]) -> None:
         layers = list(self.layers)
         layers[position] = layer
-        self.layers = tuple(layers)
+        self.layers = Sequential(*layers).layers
 
     def __len__(self) -> int:
         return len(self.layers)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from types import FunctionType
 from typing import Any, Self
 
 import numpy as np
 
 from backpass.compiler.batched import BatchedFunction
 from backpass.errors import SettingError, TraceError
+from backpass.graph import tree
 from backpass.graph.elementwise import astype
 from backpass.graph.parameter import Network, Parameter, select
 from backpass.graph.tensor import Array, DType, NDArray, Tensor
 from backpass.graph.trace import FLOAT32, FLOAT64, INT32, INT64, active_trace, as_array, as_tensor
 from backpass.graph.views import broadcast_to
+from backpass.settings import check_count
 
 _KINDS_OF_INPUT_KEPT = 16
 
@@ -37,6 +38,16 @@ def as_network_array(values: Any, float_dtype: DType) -> NDArray:
 def as_network_input(x: Tensor, float_dtype: DType) -> Tensor:
     """Bytes and booleans become floats, lest they overflow. Wider integers may be indices."""
     return x if x.dtype in (INT32, INT64) else astype(x, float_dtype)
+
+
+def _is_data(name: int | str, value: Any) -> bool:
+    """Positional arguments are data, unless None. Keyword arguments are options, unless arrays."""
+    return value is not None if isinstance(name, int) else bool(getattr(value, "shape", ()))
+
+
+def _identify(option: Any) -> Any:
+    # A compiled function keeps its options alive, so an id cannot pass to another object.
+    return repr(option) if isinstance(option, int | float | str | np.generic) else id(option)
 
 
 class Module(Network):
@@ -72,15 +83,23 @@ class Module(Network):
 
     def _convert_and_call(self, inputs: Sequence[Any], options: dict[str, Any]) -> Array:
         dtype = self.dtype
-        arrays = [as_network_array(x, dtype) for x in inputs]
-        key = (*[(x.shape[1:], x.ndim, x.dtype) for x in arrays], *options.items())
+        given: dict[Any, Any] = {**dict(enumerate(inputs)), **options}
+        data = [name for name, x in given.items() if _is_data(name, x)]
+        arrays = [as_network_array(given.pop(name), dtype) for name in data]
+        key: Any = tuple([(x.shape[1:], x.ndim, x.dtype) for x in arrays])
+        fixed, structure = tree.flatten(given)
+        if options or given:
+            key = (key, *data, structure, *map(_identify, fixed))
         compiled = self._compiled.get(key)
         if compiled is None or not compiled.current():
 
             def forward(*tensors: Tensor) -> Any:
-                return self.forward(*(as_network_input(x, dtype) for x in tensors), **options)
+                traced = (as_network_input(x, dtype) for x in tensors)
+                named = tree.unflatten(structure, fixed) | dict(zip(data, traced, strict=True))
+                return self.forward(*[named.pop(place) for place in range(count)], **named)
 
-            compiled = BatchedFunction(forward, arrays, dtype, self.loose_ends())
+            count = len(inputs)
+            compiled = BatchedFunction(forward, arrays, dtype, [*self.loose_ends(), *fixed])
             if len(self._compiled) > _KINDS_OF_INPUT_KEPT:
                 self._compiled.clear()
             self._compiled[key] = compiled
@@ -173,11 +192,8 @@ class Module(Network):
         ends: list[Any] = []
         for _, value in self._walk():
             if isinstance(value, Module):
-                own = [kind for kind in type(value).__mro__ if issubclass(kind, Module)]
-                own = [kind for kind in own if not kind.__module__.startswith("backpass.")]
-                ends += [
-                    f for kind in own for f in vars(kind).values() if isinstance(f, FunctionType)
-                ]
+                if not type(value).__module__.startswith("backpass."):
+                    ends.append(type(value))
             elif not isinstance(value, Parameter | tuple | int | float | str | np.dtype | None):
                 ends.append(value)
         return ends
@@ -197,6 +213,7 @@ class Module(Network):
 
     def initialize(self, seed: int, *, only_missing: bool = False) -> Self:
         """Draw the weights. Parameters that were made from given values keep them."""
+        check_count("seed", seed, at_least=0)
         for position, parameter in enumerate(self.parameters().values()):
             if parameter.init and not (only_missing and parameter.array is not None):
                 rng = np.random.default_rng([seed, position])

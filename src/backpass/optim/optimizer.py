@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeAlias
 
+from backpass.errors import SettingError
 from backpass.graph.elementwise import astype, clip, maximum, sign, sqrt
 from backpass.graph.parameter import matches
 from backpass.graph.tensor import Array
@@ -47,6 +48,15 @@ class Optimizer(ABC):
 
     def check(self) -> None:
         """Raise `SettingError` for a setting out of range."""
+        if isinstance(self.rate, Mapping) or callable(self.rate):
+            raise SettingError(
+                "An optimizer's first argument is the learning rate, as in optim.Adam(1e-3). The "
+                "Trainer gives it the parameters, and a schedule goes in schedule=."
+            )
+        if not (self.schedule is None or callable(self.schedule)):
+            raise SettingError(f"schedule must be a function of the step, not {self.schedule!r}.")
+        if isinstance(self.spare, str):
+            raise SettingError(f"spare is a list of patterns. Write spare=[{self.spare!r}].")
         for name in ("rate", "l1", "l2"):
             check_number(name, getattr(self, name), at_least=0)
         for pattern, rate in self.rates.items():

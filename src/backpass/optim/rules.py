@@ -103,10 +103,8 @@ class Adam(Optimizer):
         first, second = (
             _moving_average(s, 1, beta) for s, beta in zip(shared, self.betas, strict=True)
         )
-        return (sqrt(second) / first, sqrt(second) * setting(self.epsilon, second.dtype)), (
-            first,
-            second,
-        )
+        root = sqrt(second)
+        return (root / first, root * setting(self.epsilon, second.dtype)), (first, second)
 
     def update(
         self, weight: Array, gradient: Array, state: State, rate: Array, common: Any
