@@ -8,6 +8,7 @@ from backpass.compiler.cpu.threads import get_threads, set_threads
 from backpass.compiler.jit import jit
 from backpass.errors import (
     BackpassError,
+    ConvergenceError,
     DataError,
     DivergenceError,
     GradientError,
@@ -18,6 +19,7 @@ from backpass.errors import (
 )
 from backpass.graph.calls import custom_gradient
 from backpass.graph.checking import check_gradient
+from backpass.graph.convolution import convolve
 from backpass.graph.differentiate import grad, value_and_grad
 from backpass.graph.elementwise import absolute as abs
 from backpass.graph.elementwise import (
@@ -41,6 +43,7 @@ from backpass.graph.elementwise import (
     tanh,
     where,
 )
+from backpass.graph.fixed_point import fixed_point
 from backpass.graph.functions import (
     argmax,
     concatenate,
@@ -59,9 +62,11 @@ from backpass.graph.functions import (
 from backpass.graph.indexing import one_hot, scatter_add, take
 from backpass.graph.random import is_training, random_uniform
 from backpass.graph.reductions import einsum, matmul, max, sum
+from backpass.graph.scan import scan
 from backpass.graph.tensor import Tensor
 from backpass.graph.trace import setting
 from backpass.graph.views import broadcast_to, expand_dims, pad, reshape, squeeze, transpose
+from backpass.graph.windows import windows
 from backpass.nn.activations import gelu, leaky_relu, relu, selu, sigmoid, softplus
 from backpass.tasks.saving import load, save
 from backpass.train.history import History
@@ -94,6 +99,7 @@ def __dir__() -> list[str]:
 __all__ = [
     "BackpassError",
     "Classifier",
+    "ConvergenceError",
     "DataError",
     "DivergenceError",
     "FittedModel",
@@ -112,6 +118,7 @@ __all__ = [
     "check_gradient",
     "clip",
     "concatenate",
+    "convolve",
     "cos",
     "custom_gradient",
     "einsum",
@@ -119,6 +126,7 @@ __all__ = [
     "exp",
     "expand_dims",
     "expm1",
+    "fixed_point",
     "floor",
     "full",
     "gelu",
@@ -150,6 +158,7 @@ __all__ = [
     "relu",
     "reshape",
     "save",
+    "scan",
     "scatter_add",
     "selu",
     "set_threads",
@@ -172,5 +181,6 @@ __all__ = [
     "value_and_grad",
     "var",
     "where",
+    "windows",
     "zeros_like",
 ]

@@ -29,5 +29,9 @@ class DivergenceError(BackpassError, FloatingPointError):
     """Training whose loss or weights stopped being finite."""
 
 
+class ConvergenceError(BackpassError, ArithmeticError):
+    """A fixed point, or its gradient, that iteration did not reach."""
+
+
 class ModelFileError(BackpassError, ValueError):
     """A model file that cannot be read or written."""

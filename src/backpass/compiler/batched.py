@@ -10,10 +10,9 @@ from backpass.compiler.captures import Surroundings
 from backpass.compiler.function import CompiledFunction
 from backpass.errors import ShapeError, TraceError
 from backpass.graph import tree
-from backpass.graph.calls import inline_calls
 from backpass.graph.graph import Graph
 from backpass.graph.primitive import placeholder
-from backpass.graph.tensor import ROWS, DType, NDArray, Rows, Shape, resolve
+from backpass.graph.tensor import ROWS, DType, NDArray, Rows, Shape, Tensor, resolve
 from backpass.graph.trace import Trace, as_tensor
 
 _CAPACITIES = (1, 4, 16, 64, 256, 1024, 4096)
@@ -38,16 +37,22 @@ def _sample_axes(shape: Shape) -> int:
 
 def treats_rows_alike(graph: Graph) -> bool:
     """Whether each row of each output comes from that row of the inputs alone."""
-    for node in inline_calls(graph).nodes:
+    return not _mixes_rows(graph) and all(node.shape[:1] == (ROWS,) for node in graph.outputs)
+
+
+def _mixes_rows(graph: Graph) -> bool:
+    def mixes(node: Tensor) -> bool:
+        if "body" in node.attrs:
+            return _mixes_rows(node.attrs["body"])
         axes = _sample_axes(node.shape)
-        if (
+        return (
             axes > 1
             or any(_sample_axes(operand.shape) > axes for operand in node.inputs)
-            or (node.op.name == "count" and _sample_axes(node.attrs["shape"]))
+            or (node.op.name == "count" and _sample_axes(node.attrs["shape"]) > 0)
             or (node.op.name == "iota" and isinstance(node.shape[node.attrs["axis"]], Rows))
-        ):
-            return False
-    return all(node.shape[:1] == (ROWS,) for node in graph.outputs)
+        )
+
+    return any(map(mixes, graph.nodes))
 
 
 class BatchedFunction:

@@ -8,61 +8,101 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from graphlib import TopologicalSorter
+from dataclasses import dataclass
+from typing import TypeAlias
 
-from backpass.compiler.kernel import Buffer, Kernel, loads_in, without_dead_stores
+from backpass.compiler.kernel import Access, Buffer, Kernel, loads_in
 
 _LARGEST_KERNEL = 300
 
 
-def fuse(kernels: Sequence[Kernel], commits: Sequence[Kernel]) -> list[Kernel]:
-    """The fused kernels, in an order in which they can run."""
+@dataclass(eq=False)
+class Block:
+    """The kernels of a whole loop over time. To the kernels around it, it is one sealed kernel."""
+
+    kernels: list[Kernel]
+
+    def reads(self) -> list[Access]:
+        return [access for kernel in self.kernels for access in kernel.reads()]
+
+    def writes(self) -> list[Access]:
+        return [access for kernel in self.kernels for access in kernel.writes()]
+
+
+Work: TypeAlias = Kernel | Block
+
+
+def fuse(work: Sequence[Work], commits: Sequence[Kernel]) -> list[Kernel]:
+    """The fused kernels in an order in which they can run.
+
+    `commits` overwrite state with its next value, so they wait for every reader of the old one.
+    """
     fusion = _Fusion()
-    for kernel in kernels:
-        fusion.add(kernel)
+    for item in work:
+        fusion.add(item)
     for commit in commits:
         fusion.add(commit, replaces=commit.stores[0].target.buffer)
-    position = {kernel: index for index, kernel in enumerate(fusion.needs)}
-    ordered = {k: sorted(needs, key=position.__getitem__) for k, needs in fusion.needs.items()}
-    return without_dead_stores(list(TopologicalSorter(ordered).static_order()))
+    return [
+        kernel
+        for item in fusion.in_order()
+        for kernel in (item.kernels if isinstance(item, Block) else [item])
+    ]
 
 
 class _Fusion:
     def __init__(self) -> None:
-        self.needs: dict[Kernel, set[Kernel]] = {}
-        self._writers: defaultdict[Buffer, list[Kernel]] = defaultdict(list)
-        self._readers: defaultdict[Buffer, set[Kernel]] = defaultdict(set)
+        self.needs: dict[Work, set[Work]] = {}
+        self._writers: defaultdict[Buffer, list[Work]] = defaultdict(list)
+        self._readers: defaultdict[Buffer, set[Work]] = defaultdict(set)
 
-    def add(self, kernel: Kernel, replaces: Buffer | None = None) -> None:
-        read = [access.buffer for access in kernel.reads()]
-        written = kernel.stores[0].target.buffer
-        producers = list(dict.fromkeys(k for b in (*read, written) for k in self._writers[b]))
+    def add(self, item: Work, replaces: Buffer | None = None) -> None:
+        read = [access.buffer for access in item.reads()]
+        written = [access.buffer for access in item.writes()]
+        producers = list(dict.fromkeys(k for b in read + written for k in self._writers[b]))
         needs = set(producers) | (self._readers[replaces] if replaces else set())
-        hosts = [
-            host
-            for host in sorted(producers, key=lambda producer: producer.reduction is None)
-            if self._fits(kernel, host)
-            and (replaces is None or _updates_in_place(host, replaces))
-            and not self._waits_for(needs - {host}, host)
-        ]
-        if hosts:
-            self._merge(kernel, hosts[0])
-            kernel = hosts[0]
-        self.needs.setdefault(kernel, set()).update(needs - {kernel})
-        self._writers[written].append(kernel)
+        hosts = [producer for producer in producers if isinstance(producer, Kernel)]
+        for host in sorted(hosts, key=lambda producer: producer.reduction is None):
+            if (
+                isinstance(item, Kernel)
+                and self._fits(item, host)
+                and (replaces is None or _updates_in_place(host, replaces))
+                and not self._waits_for(needs - {host}, host)
+            ):
+                self._merge(item, host)
+                item = host
+                break
+        self.needs.setdefault(item, set()).update(needs - {item})
+        for buffer in written:
+            self._writers[buffer].append(item)
         for buffer in read:
-            self._readers[buffer].add(kernel)
+            self._readers[buffer].add(item)
+
+    def in_order(self) -> list[Work]:
+        """As written, except that what a kernel has come to need is moved ahead of it."""
+        position = {item: index for index, item in enumerate(self.needs)}
+        order: dict[Work, None] = {}
+        pending = list(self.needs)[::-1]
+        while pending:
+            waiting = [item for item in self.needs[pending[-1]] if item not in order]
+            pending += sorted(waiting, key=lambda item: -position[item])
+            if not waiting:
+                order[pending.pop()] = None
+        return list(order)
 
     def _fits(self, kernel: Kernel, host: Kernel) -> bool:
-        made = {access.buffer for access in host.writes()}
+        whole = {access.buffer: access.covers(host.shape) for access in host.writes()}
         return (
             not (kernel.sealed or host.sealed or kernel.reduction)
             and kernel.shape == host.shape
-            and all(read.covers(host.shape) for read in kernel.reads() if read.buffer in made)
+            and all(
+                whole[read.buffer] and read.covers(host.shape)
+                for read in kernel.reads()
+                if read.buffer in whole
+            )
             and len(host.store_exprs()) < _LARGEST_KERNEL
         )
 
-    def _waits_for(self, kernels: Iterable[Kernel], host: Kernel) -> bool:
+    def _waits_for(self, kernels: Iterable[Work], host: Kernel) -> bool:
         pending, seen = list(kernels), set()
         while pending:
             kernel = pending.pop()

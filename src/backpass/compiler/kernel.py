@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
 
 from backpass.compiler.loop import Place
 from backpass.graph.tensor import DType
@@ -42,6 +45,8 @@ class Buffer:
     """The axis whose elements are adjacent."""
     strides: tuple[int, ...] = ()
     offset: int = 0
+    kept: bool = False
+    """Its memory is never shared: it lives round a loop, or has zeros that are never written."""
 
     @property
     def external(self) -> bool:
@@ -123,7 +128,7 @@ class Expr:
     """A scalar formula: an element-wise primitive's name, or one of these.
 
     `load` (detail: an Access), `constant` (a number), `position` (an Index), `count` (extents),
-    `clamp` (a length), and `result`, the value of the kernel's reduction.
+    `clamp` (a length), `time` (a Repeat), and `result`, the value of the kernel's reduction.
     """
 
     op: str
@@ -173,6 +178,23 @@ class Store:
     value: Expr
     accumulate: bool = False
 
+    def collides_along(self, axis: int | None) -> bool:
+        """Whether two positions on this axis could add to the same element."""
+        target = self.target
+        alone = any(len(index.terms) == 1 and index.terms[0][0] == axis for index in target.indices)
+        return self.accumulate and (not alone or target.looks_up_along(axis))
+
+
+@dataclass(eq=False)
+class Repeat:
+    """A loop over time inside a step. It ends early if a `condition` is given and is false."""
+
+    length: int
+    reverse: bool
+    condition: Buffer | None = None
+    counter: Buffer = field(default_factory=lambda: Buffer((), np.dtype(np.int64), kept=True))
+    """Where helper threads find the time."""
+
 
 @dataclass(eq=False)
 class Kernel:
@@ -199,6 +221,15 @@ class Kernel:
     chunks: int = 0
     """Into how many parts a reduced `split` axis is cut. Shapes fix it, never the thread count."""
     cycles: float = field(default=0.0, repr=False)
+    loops: tuple[Repeat, ...] = ()
+    """The loops over time that it runs in, outermost first. A loop's kernels are adjacent."""
+
+    @property
+    def repeats(self) -> int:
+        # A loop that ends early is taken to be fairly short.
+        return math.prod(
+            min(loop.length, 30) if loop.condition else loop.length for loop in self.loops
+        )
 
     @property
     def shape(self) -> tuple[Extent, ...]:
@@ -234,7 +265,7 @@ class Kernel:
 
     def __str__(self) -> str:
         shape = " x ".join(map(str, self.shape)) or "scalar"
-        plumbing = ("load", "constant", "identity", "result", "position", "clamp", "count")
+        plumbing = ("load", "constant", "identity", "result", "position", "clamp", "count", "time")
         ops = dict.fromkeys(expr.op for expr in self.store_exprs() if expr.op not in plumbing)
         if self.reduction:
             over = " x ".join(map(str, self.extents[self.rank :])) or "1"
@@ -260,6 +291,17 @@ def reduction_kernel(target: Buffer, kind: str, extents: tuple[Extent, ...], ter
     return kernel
 
 
+Nested = TypeVar("Nested")
+
+
+def by_loop(
+    items: Iterable[Nested], loops_of: Callable[[Nested], tuple[Repeat, ...]], depth: int
+) -> list[tuple[Repeat | None, list[Nested]]]:
+    """Runs of items that share a loop at this depth, or are in none."""
+    runs = itertools.groupby(items, lambda item: next(iter(loops_of(item)[depth:]), None))
+    return [(loop, list(run)) for loop, run in runs]
+
+
 def without_dead_stores(kernels: Sequence[Kernel]) -> list[Kernel]:
     """Drop the stores that nothing reads. `kernels` are in an order in which they can run."""
     needed: set[Buffer] = set()
@@ -268,7 +310,9 @@ def without_dead_stores(kernels: Sequence[Kernel]) -> list[Kernel]:
         kernel.stores = [
             store
             for store in kernel.stores
-            if store.target.buffer.place is not None or store.target.buffer in needed
+            if store.target.buffer.place
+            or store.target.buffer.kept
+            or store.target.buffer in needed
         ]
         if kernel.stores and volume(kernel.shape):
             needed.update(access.buffer for access in kernel.reads())

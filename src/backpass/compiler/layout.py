@@ -18,6 +18,7 @@ from backpass.compiler.kernel import (
     Buffer,
     Extent,
     Kernel,
+    Repeat,
     copy_kernel,
     loads_in,
     volume,
@@ -42,10 +43,10 @@ class _Option:
 def choose_layouts(kernels: Sequence[Kernel], lanes: int) -> list[Kernel]:
     search = _Search(kernels, lanes)
     choice = search.best()
-    copies: dict[tuple[Buffer, int], Buffer] = {}
-    result = []
     for buffer in search.buffers:
         buffer.lane = search.buffer_lane(buffer, choice)
+    copies: dict[Hashable, Buffer] = {}
+    result: list[Kernel] = []
     for kernel in kernels:
         kernel.lane, kernel.inner = search.kernel_axes(kernel, choice)
         option = search.option(kernel, kernel.lane, kernel.inner)
@@ -53,13 +54,24 @@ def choose_layouts(kernels: Sequence[Kernel], lanes: int) -> list[Kernel]:
         for access, lane in option.reads:
             source = access.buffer
             if source.lane != lane or _worth_packing(kernel, access):
-                if (source, lane) not in copies:
-                    copies[source, lane] = Buffer(source.extents, source.dtype, lane=lane)
-                    result.append(_relayout(source, copies[source, lane], lanes))
-                access.buffer = copies[source, lane]
+                loops = search.changes_in(source, kernel)
+                key = (source, lane, loops)
+                if key not in copies:
+                    copies[key] = Buffer(source.extents, source.dtype, lane=lane)
+                    _insert(result, _relayout(source, copies[key], lanes), loops, kernel)
+                access.buffer = copies[key]
         result.append(kernel)
     _transpose_from_the_source(result)
     return without_dead_stores(result)
+
+
+def _insert(kernels: list[Kernel], copy: Kernel, loops: tuple[Repeat, ...], user: Kernel) -> None:
+    """Add a copy that runs in `loops`, ahead of any further loop that its user is in."""
+    copy.loops, position = loops, len(kernels)
+    entered = user.loops[len(loops) :][:1]
+    while entered and position and entered[0] in kernels[position - 1].loops:
+        position -= 1
+    kernels.insert(position, copy)
 
 
 def _worth_packing(kernel: Kernel, access: Access) -> bool:
@@ -68,7 +80,7 @@ def _worth_packing(kernel: Kernel, access: Access) -> bool:
         kernel.is_contraction
         and buffer.external
         and len(buffer.extents) > 1
-        and volume(kernel.extents) >= _REUSE_WORTH_PACKING * volume(buffer.extents)
+        and volume(kernel.extents) * kernel.repeats >= _REUSE_WORTH_PACKING * volume(buffer.extents)
     )
 
 
@@ -95,6 +107,7 @@ def _transpose_from_the_source(kernels: Sequence[Kernel]) -> None:
             and kernel.exact
             and store.target.covers(kernel.shape)
             and len(users) == 1
+            and users[0].loops == kernel.loops
             and users[0].source_lane is not None
             and store.value.op == "load"
             and store.value.detail.contiguous_along(kernel.lane)
@@ -137,6 +150,14 @@ class _Search:
         self._affected: defaultdict[Hashable, list[Kernel]] = defaultdict(list)
         self._neighbourhoods: dict[Hashable, list[Kernel]] = {}
         self._find_neighbourhoods()
+        self._repeats = {kernel: kernel.repeats for kernel in kernels}
+        self._written_in = {
+            (a.buffer, loop) for k in kernels for a in k.writes() for loop in k.loops
+        }
+
+    def changes_in(self, buffer: Buffer, reader: Kernel) -> tuple[Repeat, ...]:
+        """The loops round `reader` that write `buffer`, so that a copy must be made each time."""
+        return tuple(loop for loop in reader.loops if (buffer, loop) in self._written_in)
 
     def buffer_lane(self, buffer: Buffer, choice: _Choice) -> int | None:
         if buffer.external or buffer in self._pinned_buffers:
@@ -147,9 +168,8 @@ class _Search:
         pinned = self._pinned[kernel]
         lane = choice[kernel.shape] if pinned is None else pinned
         store = kernel.stores[0]
-        if store.accumulate and store.target.looks_up_along(lane):
-            # Two lanes could add to the same element, so use another axis or none.
-            free = [axis for axis in range(kernel.rank) if not store.target.looks_up_along(axis)]
+        if store.collides_along(lane):
+            free = [axis for axis in range(kernel.rank) if not store.collides_along(axis)]
             lane = free[-1] if free else None
         return lane, choice[self._kinds[kernel]] if kernel.reduction else None
 
@@ -163,7 +183,7 @@ class _Search:
             reads = []
             for access, axis, extents in accesses:
                 dim = access.unit_dim(axis)
-                movable = not (access.buffer.external and (access.lookups or kernel.exact))
+                movable = not (access.buffer.external and kernel.sealed)
                 if dim is not None and (movable or dim == len(access.indices) - 1):
                     reads.append((access, dim))
                 elif access.varies_along(axis):
@@ -175,20 +195,22 @@ class _Search:
         return self._options[key]
 
     def _cycles(self, kernels: Sequence[Kernel], choice: _Choice) -> float:
-        total, transposed = 0.0, set()
+        total, transposed = 0.0, {}
         for kernel in kernels:
             option = self.option(kernel, *self.kernel_axes(kernel, choice))
-            total += option.cycles
+            repeats = self._repeats[kernel]
+            total += option.cycles * repeats
             for access, lane in option.reads:
                 stored = self.buffer_lane(access.buffer, choice)
                 if stored != lane and stored is not None:
-                    transposed.add((access.buffer, stored, lane))
+                    changing = self.changes_in(access.buffer, kernel)
+                    transposed[access.buffer, stored, lane] = repeats if changing else 1
             for buffer, lane in option.writes:
                 if buffer.extents and self.buffer_lane(buffer, choice) != lane:
-                    total += costs.gather_cycles(kernel.shape)
+                    total += costs.gather_cycles(kernel.shape) * repeats
         return total + sum(
-            costs.transpose_cycles(buffer.extents, source, target, self._lanes)
-            for buffer, source, target in transposed
+            costs.transpose_cycles(buffer.extents, source, target, self._lanes) * repeats
+            for (buffer, source, target), repeats in transposed.items()
         )
 
     def best(self) -> _Choice:

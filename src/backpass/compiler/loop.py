@@ -29,7 +29,8 @@ class Place(Enum):
 class Status(IntEnum):
     RUNNING = 0
     STOPPED = 1
-    BAD_INDEX = 2
+    FAILED = 2
+    """This and higher values number the failures that the compiler has listed."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ def _signature(graph: Graph) -> str:
     numbers = {node: index for index, node in enumerate((*graph.inputs, *graph.nodes))}
     parts: list[object] = [(node.shape, node.dtype.char) for node in graph.inputs]
     for node in graph.nodes:
-        attrs = _signature(node.attrs["body"]) if "body" in node.attrs else node.attrs
+        attrs = node.attrs
+        if "body" in attrs:
+            attrs = {**attrs, "body": _signature(attrs["body"]), "rule": None}
         parts.append((node.op.name, [numbers[operand] for operand in node.inputs], attrs))
     return repr((parts, [numbers[output] for output in graph.outputs]))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from backpass.compiler import costs
+from backpass.compiler.fusion import Block, Work, fuse
 from backpass.compiler.kernel import (
     Access,
     Buffer,
@@ -13,49 +14,100 @@ from backpass.compiler.kernel import (
     Extent,
     Index,
     Kernel,
+    Repeat,
     Store,
     copy_kernel,
     fill_kernel,
     reduction_kernel,
+    volume,
+    without_dead_stores,
 )
 from backpass.compiler.loop import Loop, Place
+from backpass.compiler.scans import is_loop
 from backpass.compiler.simplify import use_counts
 from backpass.errors import TraceError
 from backpass.graph.graph import Graph
 from backpass.graph.reductions import split_subscripts
-from backpass.graph.tensor import Dim, Rows, Shape, Tensor
+from backpass.graph.tensor import Dim, DType, Rows, Shape, Tensor
+from backpass.graph.trace import INT64
 
 Indices: TypeAlias = tuple[Index, ...]
 
-_VIEWS = ("reshape", "transpose", "broadcast", "slice")
-_OWN_KERNEL = ("sum", "max", "contract", "take", "scatter_add", "pad", "concatenate")
+_VIEWS = ("reshape", "transpose", "broadcast", "slice", "windows")
+_OWN_KERNEL = (
+    "sum",
+    "max",
+    "contract",
+    "take",
+    "scatter_add",
+    "overlap_add",
+    "assemble",
+    "scan",
+    "while",
+)
 _WORTH_RECOMPUTING = 2.0
 _LONGEST_INLINE_CHAIN = 40
 
 
 class Lowering:
-    """One kernel for each node that needs a buffer; `fusion` then merges them."""
+    """One kernel for each node that needs a buffer, and then those kernels fused."""
 
     def __init__(self, loop: Loop) -> None:
         self._capacity = loop.capacity
         self._buffers: dict[Tensor, Buffer] = {}
         self._exprs: dict[tuple[int, Indices], Expr] = {}
         self._streamed: dict[Tensor, Buffer] = {}
+        self._outer: dict[Tensor, tuple[Tensor, Repeat | None]] = {}
+        """What an input of a loop's body stands for: an outer node, or its slice at each time."""
+        self._results: dict[Tensor, list[Buffer]] = {}
+        self._work: list[Work] = []
         self.arrays = 0
-        self.kernels: list[Kernel] = []
-        self.commits: list[Kernel] = []
-        """Copies into resident inputs, which must wait for every reader of the old value."""
-        self.inputs = [
-            self._input(node, place)
-            for node, place in zip(loop.graph.inputs, loop.inputs, strict=True)
-        ]
         self.status: Buffer | None = None
-        buffered = self._choose_buffered(loop.graph)
-        for node in loop.graph.nodes:
-            if node in buffered:
+        self.inputs = list(map(self._input, loop.graph.inputs, loop.inputs))
+        self._lower(loop.graph)
+        commits = list(map(self._output, loop.graph.outputs, loop.outputs))
+        self.kernels = without_dead_stores(fuse(self._work, [each for each in commits if each]))
+
+    def _lower(self, graph: Graph) -> None:
+        buffered = self._choose_buffered(graph)
+        for node in graph.nodes:
+            if is_loop(node):
+                self._results[node] = self._repeat(node)
+            elif node.op.name == "pick":
+                self._buffers[node] = self._results[node.inputs[0]][node.attrs["index"]]
+            elif node in buffered:
                 self._buffers[node] = self._materialise(node)
-        for node, place in zip(loop.graph.outputs, loop.outputs, strict=True):
-            self._output(node, place)
+
+    def _repeat(self, node: Tensor) -> list[Buffer]:
+        """Lower a loop, and give the buffers of its last state and its stacked outputs."""
+        body, carries, sequences = (node.attrs[key] for key in ("body", "carries", "sequences"))
+        repeat = Repeat(node.attrs["length"], node.attrs["reverse"])
+        results = [self._new_buffer(x.shape, x.dtype) for x in body.inputs[:carries]]
+        for position, (inner, operand) in enumerate(zip(body.inputs, node.inputs, strict=True)):
+            if position < carries:
+                results[position].kept = True
+                self._buffers[inner] = results[position]
+                self._write(results[position], operand.shape, operand)
+            else:
+                self._outer[inner] = operand, repeat if position < carries + sequences else None
+        if node.op.name == "while":
+            repeat.condition = results[carries - 1]
+
+        outside, self._work = self._work, []
+        self._lower(body)
+        for x in body.outputs[carries:]:
+            shape = (repeat.length, *x.shape)
+            results.append(self._new_buffer(shape, x.dtype))
+            self._write(results[-1], shape, x, (_time(repeat), *self._axes(x.shape)[1]))
+        commits = [
+            copy_kernel(self._temporary(x), state)
+            for x, state in zip(body.outputs[:carries], results, strict=False)
+        ]
+        kernels = fuse(self._work, commits)
+        for kernel in kernels:
+            kernel.loops = (repeat, *kernel.loops)
+        self._work = [*outside, Block(kernels)]
+        return results
 
     def _extent(self, dim: Dim) -> Extent:
         if isinstance(dim, Rows):
@@ -65,8 +117,8 @@ class Lowering:
     def _is_unit(self, dim: Dim) -> bool:
         return self._extent(dim).size == 1
 
-    def _new_buffer(self, node: Tensor, place: Place | None = None) -> Buffer:
-        buffer = Buffer(self._axes(node.shape)[0], node.dtype, place)
+    def _new_buffer(self, shape: Shape, dtype: DType, place: Place | None = None) -> Buffer:
+        buffer = Buffer(self._axes(shape)[0], dtype, place)
         if buffer.external:
             buffer.slot, self.arrays = self.arrays, self.arrays + 1
         return buffer
@@ -83,26 +135,34 @@ class Lowering:
         return tuple(i for dim, i in zip(shape, indices, strict=True) if not self._is_unit(dim))
 
     def _input(self, node: Tensor, place: Place) -> Buffer:
-        buffer = self._buffers[node] = self._new_buffer(node, place)
+        buffer = self._buffers[node] = self._new_buffer(node.shape, node.dtype, place)
         if place is Place.ROWS and self._capacity > 1:
             # Kernels run into padding, which the caller's array does not have.
-            self._streamed[node], self._buffers[node] = buffer, self._new_buffer(node)
-            self.kernels.append(copy_kernel(buffer, self._buffers[node], sealed=True))
+            self._streamed[node], self._buffers[node] = (
+                buffer,
+                self._new_buffer(node.shape, node.dtype),
+            )
+            self._work.append(copy_kernel(buffer, self._buffers[node], sealed=True))
         return buffer
 
-    def _output(self, node: Tensor, place: Place | int) -> None:
-        if node not in self._buffers or self._buffers[node].place is not None:
-            source = self._new_buffer(node)
-            self._write(source, node.shape, node)
-        else:
-            source = self._buffers[node]
+    def _temporary(self, node: Tensor) -> Buffer:
+        """A buffer with the node's value that no commit will overwrite."""
+        buffer = self._buffers.get(node)
+        if buffer is None or node.op.name == "input":
+            buffer = self._new_buffer(node.shape, node.dtype)
+            self._write(buffer, node.shape, node)
+        return buffer
+
+    def _output(self, node: Tensor, place: Place | int) -> Kernel | None:
+        """Copy an output to its place. The copy into a resident input is returned, as a commit."""
+        source = self._temporary(node)
         if isinstance(place, int):
-            self.commits.append(copy_kernel(source, self.inputs[place]))
-            return
-        target = self._new_buffer(node, place)
+            return copy_kernel(source, self.inputs[place])
+        target = self._new_buffer(node.shape, node.dtype, place)
         self.status = target if place is Place.STATUS else self.status
         sealed = place is Place.ROWS and self._capacity > 1
-        self.kernels.append(copy_kernel(source, target, sealed=sealed))
+        self._work.append(copy_kernel(source, target, sealed=sealed))
+        return None
 
     def _is_view(self, node: Tensor) -> bool:
         if node.op.name == "reshape":
@@ -117,9 +177,16 @@ class Lowering:
             name = node.op.name
             if self._is_view(node):
                 base[node] = base.get(node.inputs[0], node.inputs[0])
-            elif name in _OWN_KERNEL or name == "reshape":
+            elif name in _OWN_KERNEL or name in ("reshape", "pick"):
                 buffered.add(node)
-            read_repeatedly = name in ("contract", "take", "scatter_add") or (
+            read_repeatedly = name in (
+                "contract",
+                "take",
+                "scatter_add",
+                "windows",
+                "scan",
+                "while",
+            ) or (
                 name == "broadcast"
                 and len(self._axes(node.shape)[0]) > len(self._axes(node.inputs[0].shape)[0])
             )
@@ -179,6 +246,11 @@ class Lowering:
                 self._exprs[key] = Expr.load(
                     self._buffers[node], self._squeeze(node.shape, indices)
                 )
+            elif node in self._outer:
+                source, repeat = self._outer[node]
+                self._exprs[key] = self._value(
+                    source, (_time(repeat), *indices) if repeat else indices
+                )
             else:
                 self._exprs[key] = self._formula(node, indices)
         return self._exprs[key]
@@ -205,7 +277,9 @@ class Lowering:
             kept = zip(source.shape, indices[node.ndim - source.ndim :], strict=True)
             return tuple(Index() if dim == 1 else index for dim, index in kept)
         if node.op.name == "slice":
-            return _window(node, indices)
+            return _window(indices, node.attrs["starts"], node.attrs["steps"])
+        if node.op.name == "windows":
+            return _slide(node, indices)
         inner = [Index()] * source.ndim
         for (axis,), pieces in self._groups(source.shape, node.shape):
             inner[axis] = self._flat(node.shape, pieces, indices)
@@ -213,7 +287,7 @@ class Lowering:
 
     def _materialise(self, node: Tensor) -> Buffer:
         self._exprs.clear()
-        buffer = self._new_buffer(node)
+        buffer = self._new_buffer(node.shape, node.dtype)
         match node.op.name:
             case "sum" | "max":
                 self._reduce(buffer, node)
@@ -223,12 +297,10 @@ class Lowering:
                 self._take(buffer, node)
             case "scatter_add":
                 self._scatter_add(buffer, node)
-            case "pad":
-                self._fill_with_zeros(buffer)
-                window = _window(node, self._axes(node.inputs[0].shape)[1])
-                self._write(buffer, node.shape, node.inputs[0], window)
-            case "concatenate":
-                self._concatenate(buffer, node)
+            case "overlap_add":
+                self._accumulate(buffer, node, _slide(node, self._axes(node.inputs[0].shape)[1]))
+            case "assemble":
+                self._assemble(buffer, node)
             case "reshape" if not self._is_view(node):
                 return self._merge_axes(node)
             case _:
@@ -237,23 +309,22 @@ class Lowering:
 
     def _write(
         self, buffer: Buffer, shape: Shape, source: Tensor, at: Sequence[Index] | None = None
-    ) -> None:
+    ) -> Kernel:
         """Store every element of `source` in `buffer`, in the same position or else `at`."""
         self._exprs.clear()
         extents, indices = self._axes(source.shape)
         target = Access(buffer, self._squeeze(shape, indices if at is None else at))
         store = Store(target, self._value(source, indices))
-        self.kernels.append(Kernel(extents, len(extents), [store], sealed=at is not None))
-
-    def _fill_with_zeros(self, buffer: Buffer) -> None:
-        self.kernels.append(fill_kernel(buffer, Expr("constant", buffer.dtype, (), 0), sealed=True))
+        kernel = Kernel(extents, len(extents), [store])
+        self._work.append(kernel)
+        return kernel
 
     def _reduce(self, buffer: Buffer, node: Tensor) -> None:
         source, reduced = node.inputs[0], list(node.attrs["axes"])
         order = [axis for axis in range(source.ndim) if axis not in reduced] + reduced
         extents, indices = self._axes(tuple(source.shape[axis] for axis in order))
         term = self._value(source, tuple(indices[order.index(a)] for a in range(source.ndim)))
-        self.kernels.append(reduction_kernel(buffer, node.op.name, extents, term))
+        self._work.append(reduction_kernel(buffer, node.op.name, extents, term))
 
     def _contract(self, buffer: Buffer, node: Tensor) -> None:
         (a, b), (left, right, result) = node.inputs, split_subscripts(node.attrs["subscripts"])
@@ -265,7 +336,7 @@ class Lowering:
             for operand, term in ((a, left), (b, right))
         )
         product = Expr("multiply", node.dtype, factors)
-        self.kernels.append(reduction_kernel(buffer, "contract", extents, product))
+        self._work.append(reduction_kernel(buffer, "contract", extents, product))
 
     def _lookup(self, positions: Tensor, indices: Indices, length: Dim) -> Index:
         if positions in self._streamed:
@@ -279,28 +350,32 @@ class Lowering:
         _, indices = self._axes(node.shape)
         row = self._lookup(positions, indices[: positions.ndim], table.shape[0])
         value = self._value(table, (row, *indices[positions.ndim :]))
-        self.kernels.append(fill_kernel(buffer, value, sealed=True))
+        self._work.append(fill_kernel(buffer, value, sealed=True))
 
     def _scatter_add(self, buffer: Buffer, node: Tensor) -> None:
         updates, positions = node.inputs
         _, indices = self._axes(updates.shape)
         row = self._lookup(positions, indices[: positions.ndim], node.shape[0])
-        self._fill_with_zeros(buffer)
-        self._write(buffer, node.shape, updates, (row, *indices[positions.ndim :]))
-        self.kernels[-1].stores[0].accumulate = True
+        self._accumulate(buffer, node, (row, *indices[positions.ndim :]))
 
-    def _concatenate(self, buffer: Buffer, node: Tensor) -> None:
-        axis, start = node.attrs["axis"], 0
-        for part in node.inputs:
-            at = list(self._axes(part.shape)[1])
-            at[axis] = at[axis].plus(Index(start))
-            self._write(buffer, node.shape, part, at)
-            start += self._extent(part.shape[axis]).size
+    def _accumulate(self, buffer: Buffer, node: Tensor, at: Indices) -> None:
+        self._work.append(fill_kernel(buffer, Expr("constant", buffer.dtype, (), 0), sealed=True))
+        kernel = self._write(buffer, node.shape, node.inputs[0], at)
+        kernel.sealed = kernel.stores[0].accumulate = True
+
+    def _assemble(self, buffer: Buffer, node: Tensor) -> None:
+        written = 0
+        for part, window in zip(node.inputs, node.attrs["windows"], strict=True):
+            extents, indices = self._axes(part.shape)
+            self._write(buffer, node.shape, part, _window(indices, *window))
+            written += volume(extents)
+        # The arena starts as zeros, so the gaps need only be left alone.
+        buffer.kept = written < volume(buffer.extents)
 
     def _merge_axes(self, node: Tensor) -> Buffer:
         """A reshape that joins axes is a copy, since memory may hold padding between them."""
         source = node.inputs[0]
-        buffer = self._new_buffer(node)
+        buffer = self._new_buffer(node.shape, node.dtype)
         if 0 in source.shape:
             return buffer
         indices = self._axes(source.shape)[1]
@@ -312,7 +387,7 @@ class Lowering:
             return merged
         indices = self._axes(node.shape)[1]
         split = tuple(self._flat(node.shape, new, indices) for _, new in groups)
-        self.kernels.append(fill_kernel(buffer, Expr.load(merged, split)))
+        self._work.append(fill_kernel(buffer, Expr.load(merged, split)))
         return buffer
 
     def _joined(self, shape: Shape, axes: Sequence[int]) -> Extent:
@@ -323,6 +398,19 @@ class Lowering:
         return Extent(size, per_row)
 
 
-def _window(node: Tensor, indices: Indices) -> Indices:
-    steps = zip(indices, node.attrs["starts"], node.attrs["steps"], strict=True)
-    return tuple(index.times(step).plus(Index(start)) for index, start, step in steps)
+def _window(indices: Indices, starts: Sequence[int], steps: Sequence[int]) -> Indices:
+    along = zip(indices, starts, steps, strict=True)
+    return tuple(index.times(step).plus(Index(start)) for index, start, step in along)
+
+
+def _slide(node: Tensor, indices: Indices) -> Indices:
+    """From (sample, places, taps, rest) in a set of windows to the array that they slide over."""
+    count = len(node.attrs["sizes"])
+    places, taps = indices[1 : 1 + count], indices[1 + count : 1 + 2 * count]
+    along = zip(places, node.attrs["strides"], taps, node.attrs["dilations"], strict=True)
+    positions = [place.times(stride).plus(tap.times(gap)) for place, stride, tap, gap in along]
+    return (indices[0], *positions, *indices[1 + 2 * count :])
+
+
+def _time(repeat: Repeat) -> Index:
+    return Index.of(Expr("time", INT64, (), repeat))

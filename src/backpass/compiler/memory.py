@@ -19,10 +19,17 @@ def plan_memory(phases: Sequence[Phase], kept: Sequence[Buffer], lanes: int, sta
     """Give every buffer strides and an offset past `start`, and return the arena's size."""
     lifetimes = {buffer: [0, len(phases)] for buffer in kept}
     for number, phase in enumerate(phases):
+        together = [
+            n
+            for n, other in enumerate(phases)
+            if phase.loops and other.loops[:1] == phase.loops[:1]
+        ] or [number]
         for kernel in phase.kernels:
-            for access in kernel.reads() + kernel.writes():
-                lifetime = lifetimes.setdefault(access.buffer, [number, number])
-                lifetime[1] = max(lifetime[1], number)
+            counters = [loop.counter for loop in kernel.loops]
+            for buffer in [access.buffer for access in kernel.reads() + kernel.writes()] + counters:
+                first, last = (0, len(phases)) if buffer.kept else (together[0], together[-1])
+                lifetime = lifetimes.setdefault(buffer, [first, last])
+                lifetime[1] = max(lifetime[1], last)
 
     end = _round_up(start, CACHE_LINE)
     slots: list[list[int]] = []  # Each is [size, offset, last phase in use].

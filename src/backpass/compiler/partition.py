@@ -21,6 +21,7 @@ from backpass.compiler.kernel import (
     Kernel,
     Store,
     axes_in_order,
+    by_loop,
     loads_in,
     volume,
 )
@@ -29,20 +30,23 @@ _STEP_WORTH_SHARING = 12_000
 _KERNEL_WORTH_SHARING = 1_500
 _LONGEST_CHUNK = 1024
 """Longer sums are cut for the cache's sake, and for accuracy, even on one thread."""
+_CACHE = 768 * 1024
 _MOST_CHUNKS = 256
 _HIDES_TRAFFIC = 96
 """With this much arithmetic for each element loaded, it matters little which core holds it."""
 
 
 def partition(kernels: Sequence[Kernel], lanes: int) -> list[Kernel]:
-    total = sum(kernel.cycles for kernel in kernels)
+    total = sum(kernel.cycles * kernel.repeats for kernel in kernels)
     shared = total >= _STEP_WORTH_SHARING
     fixed = set()
     if shared:
         chunks = 2 if total < 2e6 else 4 if total < 1.6e7 else 8
         fixed = {k for k in kernels if k.reduction and k.cycles >= _KERNEL_WORTH_SHARING}
-        for kernel in fixed:
+        by_rows = _split_loops_by_rows(kernels, lanes)
+        for kernel in fixed - by_rows:
             _split_reduction(kernel, chunks, lanes)
+        fixed |= by_rows
         _share_chunk_counts(kernels)
     kernels = [piece for kernel in kernels for piece in _detach_stores(kernel, lanes)]
     if shared:
@@ -69,9 +73,32 @@ def _splittable(kernel: Kernel, lanes: int) -> list[int]:
     return [
         axis
         for axis in range(kernel.rank)
-        if _halves_well(kernel, axis, lanes) > 0.5
-        and not (store.accumulate and store.target.looks_up_along(axis))
+        if _halves_well(kernel, axis, lanes) > 0.5 and not store.collides_along(axis)
     ]
+
+
+def _split_loops_by_rows(kernels: Sequence[Kernel], lanes: int) -> set[Kernel]:
+    """Give each thread some rows for a whole loop, if its cache can hold all the loop's weights."""
+    split = set()
+    for loop, inside in by_loop(kernels, lambda kernel: kernel.loops, 0):
+        rows = {
+            kernel: axis
+            for kernel in inside
+            for axis in _splittable(kernel, lanes)
+            if kernel.extents[axis].per_row
+        }
+        weights = {
+            access.buffer
+            for kernel in inside
+            for access in kernel.reads()
+            if not any(extent.per_row for extent in access.buffer.extents)
+        }
+        complete = all(kernel in rows for kernel in inside if kernel.is_contraction)
+        if loop and not loop.condition and complete and sum(w.nbytes for w in weights) <= _CACHE:
+            for kernel, axis in rows.items():
+                kernel.split = axis
+            split.update(inside)
+    return split
 
 
 def _split_reduction(kernel: Kernel, chunks: int, lanes: int) -> None:
@@ -125,7 +152,7 @@ def _detach_stores(kernel: Kernel, lanes: int) -> list[Kernel]:
         return [kernel]
     assert kernel.term is not None
     dtype, indices = kernel.term.dtype, axes_in_order(kernel.rank)
-    finish = Kernel(kernel.shape, kernel.rank, kernel.stores, lane=kernel.lane)
+    finish = Kernel(kernel.shape, kernel.rank, kernel.stores, lane=kernel.lane, loops=kernel.loops)
     if kernel.chunks:
         lane = 0 if kernel.lane is None else kernel.lane + 1
         raw = Buffer((Extent(kernel.chunks), *kernel.shape), dtype, lane=lane)
@@ -135,7 +162,12 @@ def _detach_stores(kernel: Kernel, lanes: int) -> list[Kernel]:
         finish.term = Expr.load(raw, (Index.of(kernel.rank), *indices))
     else:
         (first, *others) = kernel.stores
-        if not others and first.value.op == "result" and first.target.buffer.place is None:
+        if (
+            not others
+            and first.value.op == "result"
+            and first.target.covers(kernel.shape)
+            and first.target.buffer.place is None
+        ):
             return [kernel]
         target = Access(Buffer(kernel.shape, dtype, lane=kernel.lane), indices)
         for expr in kernel.store_exprs():

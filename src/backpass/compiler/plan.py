@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from backpass.compiler.fusion import fuse
-from backpass.compiler.kernel import Buffer, Kernel
+from backpass.compiler.failures import Failure
+from backpass.compiler.kernel import Buffer, Kernel, volume
 from backpass.compiler.layout import choose_layouts
 from backpass.compiler.loop import Loop, Place
 from backpass.compiler.lowering import Lowering
@@ -13,7 +14,7 @@ from backpass.compiler.memory import plan_memory
 from backpass.compiler.partition import partition
 from backpass.compiler.schedule import Phase, schedule
 from backpass.compiler.simplify import simplify
-from backpass.graph.trace import FLOAT64
+from backpass.graph.trace import FLOAT32, FLOAT64
 
 POINTER_BYTES = 8
 
@@ -28,6 +29,7 @@ class Plan:
     arrays: int
     arena_bytes: int
     lanes: int
+    failures: list[Failure]
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -43,17 +45,24 @@ class Plan:
         return "\n".join(lines)
 
 
+def _float_bytes(kernels: Sequence[Kernel]) -> int:
+    """The precision that most of the work is in, which decides how many lanes a vector has."""
+    work = {FLOAT32: 0, FLOAT64: 0}
+    for kernel in kernels:
+        for dtype in {access.buffer.dtype for access in kernel.reads()} & work.keys():
+            work[dtype] += volume(kernel.extents) * kernel.repeats
+    return max(work, key=work.__getitem__).itemsize
+
+
 def make_plan(loop: Loop, vector_bytes: int, threads: int) -> Plan:
-    loop = simplify(loop)
-    products = [node for node in loop.graph.nodes if node.op.name == "contract"]
-    arrays = [node for node in products or loop.graph.nodes if node.shape]
-    wide = 2 * sum(node.dtype == FLOAT64 for node in arrays) > len(arrays)
-    lanes = vector_bytes // (8 if wide else 4)
+    loop, failures = simplify(loop)
     lowered = Lowering(loop)
-    kernels = fuse(lowered.kernels, lowered.commits)
-    kernels = partition(choose_layouts(kernels, lanes), lanes)
+    lanes = vector_bytes // _float_bytes(lowered.kernels)
+    kernels = partition(choose_layouts(lowered.kernels, lanes), lanes)
     phases = schedule(kernels, lanes, threads)
     kept = [buffer for buffer in lowered.inputs if buffer.place is Place.RESIDENT]
     kept += [lowered.status] if lowered.status else []
     arena_bytes = plan_memory(phases, kept, lanes, lowered.arrays * POINTER_BYTES)
-    return Plan(phases, lowered.inputs, lowered.status, lowered.arrays, arena_bytes, lanes)
+    return Plan(
+        phases, lowered.inputs, lowered.status, lowered.arrays, arena_bytes, lanes, failures
+    )

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
-from backpass.compiler.kernel import Access, Buffer, Extent, Kernel
+from backpass.compiler.kernel import Access, Buffer, Extent, Kernel, Repeat, by_loop
 from backpass.compiler.partition import granule, owned_dim
+
+_Conflicts: TypeAlias = dict[Kernel, list[tuple[Kernel, Access, Access]]]
 
 _CYCLES_WORTH_A_THREAD = 2_500
 
@@ -16,6 +20,8 @@ _CYCLES_WORTH_A_THREAD = 2_500
 class Phase:
     """Kernels that run in order on each of `parts` slices. Uncut kernels run with the first."""
 
+    loops: tuple[Repeat, ...]
+    """The loops that run round the whole phase. Its kernels may be in further ones."""
     kernels: list[Kernel] = field(default_factory=list)
     parts: int = 1
     threads: int = 1
@@ -27,33 +33,59 @@ class Phase:
 
 
 def schedule(kernels: Sequence[Kernel], lanes: int, threads: int) -> list[Phase]:
-    conflicts = _conflicts(kernels)
-    phases: list[Phase] = []
-    placed: dict[Kernel, int] = {}
-    for kernel in kernels:
-        number = max(
-            (
-                placed[earlier] + (not _independent_parts(earlier, theirs, kernel, ours))
-                for earlier, theirs, ours in conflicts[kernel]
-            ),
-            default=0,
-        )
-        while (
-            number < len(phases)
-            and kernel.chunks
-            and phases[number].chunks not in (0, kernel.chunks)
-        ):
-            number += 1
-        if number == len(phases):
-            phases.append(Phase())
-        phases[number].kernels.append(kernel)
-        placed[kernel] = number
+    phases = _phases(kernels, (), _conflicts(kernels))
     for phase in phases:
         _share_out(phase, lanes, threads)
     return phases
 
 
-def _conflicts(kernels: Sequence[Kernel]) -> dict[Kernel, list[tuple[Kernel, Access, Access]]]:
+def _phases(
+    kernels: Sequence[Kernel], loops: tuple[Repeat, ...], conflicts: _Conflicts
+) -> list[Phase]:
+    """Put each kernel in the earliest phase that it can run in."""
+    phases: list[Phase] = []
+    placed: dict[Kernel, int] = {}
+
+    def place(unit: Sequence[Kernel]) -> None:
+        after = [
+            placed[earlier] + (not _independent_parts(earlier, theirs, kernel, ours))
+            for kernel in unit
+            for earlier, theirs, ours in conflicts[kernel]
+            if earlier in placed
+        ]
+        number, chunks = max(after, default=0), unit[0].chunks
+        while number < len(phases) and (
+            phases[number].loops != loops or (chunks and phases[number].chunks not in (0, chunks))
+        ):
+            number += 1
+        if number == len(phases):
+            phases.append(Phase(loops))
+        phases[number].kernels += unit
+        placed.update(dict.fromkeys(unit, number))
+
+    for loop, run in by_loop(kernels, lambda kernel: kernel.loops, len(loops)):
+        if loop is None:
+            for kernel in run:
+                place([kernel])
+            continue
+        inner = _phases(run, (*loops, loop), conflicts)
+        if _needs_no_barrier(inner, loop):
+            place(inner[0].kernels)
+        else:
+            phases += inner
+            placed.update(dict.fromkeys(run, len(phases) - 1))
+    return phases
+
+
+def _needs_no_barrier(phases: Sequence[Phase], loop: Repeat) -> bool:
+    """Whether each part can run through all of a loop by itself."""
+    first = phases[0]
+    shared = any(kernel.split is not None for kernel in first.kernels)
+    single = len(phases) == 1 and first.loops[-1] is loop and not first.chunks
+    return single and not (shared and loop.condition)
+
+
+def _conflicts(kernels: Sequence[Kernel]) -> _Conflicts:
     """For each kernel, the earlier accesses that one of its own must wait for."""
     reads: defaultdict[Buffer, list[tuple[Kernel, Access]]] = defaultdict(list)
     writes: defaultdict[Buffer, list[tuple[Kernel, Access]]] = defaultdict(list)
@@ -87,7 +119,9 @@ def _share_out(phase: Phase, lanes: int, threads: int) -> None:
             extent = kernel.extents[kernel.split]
             size = granule(kernel, kernel.split, lanes)
             phase.granules[extent] = max(phase.granules.get(extent, 1), size)
-            cycles += kernel.cycles
+            cycles += kernel.cycles * math.prod(
+                loop.length for loop in kernel.loops[len(phase.loops) :]
+            )
     useful = max(1, min(threads, int(cycles / _CYCLES_WORTH_A_THREAD)))
     phase.parts = phase.chunks or useful
     phase.threads = min(useful, phase.parts)

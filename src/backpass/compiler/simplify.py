@@ -8,46 +8,72 @@ from typing import Any
 
 import numpy as np
 
-from backpass.compiler.loop import ANY_LENGTH, Loop, Place, Status
-from backpass.graph import elementwise
+from backpass.compiler.failures import Failure, report_failures
+from backpass.compiler.loop import Loop
+from backpass.compiler.scans import share_loops
 from backpass.graph.calls import inline_calls
 from backpass.graph.graph import Graph
-from backpass.graph.indexing import SCATTER_ADD, TAKE
-from backpass.graph.primitive import CONSTANT, PRIMITIVES, constant
-from backpass.graph.tensor import Tensor
-from backpass.graph.trace import FLOAT32, INT32, Trace
-from backpass.graph.views import BROADCAST, RESHAPE, TRANSPOSE
+from backpass.graph.primitive import CONSTANT, PRIMITIVES, Primitive, constant
+from backpass.graph.tensor import Tensor, resolve
+from backpass.graph.views import BROADCAST, CONCATENATE, PAD, RESHAPE, TRANSPOSE
 
 
-def simplify(loop: Loop) -> Loop:
-    loop = _report_bad_indices(replace(loop, graph=inline_calls(loop.graph)))
-    return replace(loop, graph=_fuse_multiply_add(_Simplifier().run(loop.graph)))
+def _assemble(*parts: Any, shape: Any, windows: Any) -> Any:
+    return sum(
+        PAD.reference(part, shape=shape, starts=starts, steps=steps)
+        for part, (starts, steps) in zip(parts, windows, strict=True)
+    )
+
+
+ASSEMBLE = Primitive(
+    "assemble", lambda *parts, shape, **_: (shape, parts[0].dtype), _assemble, internal=True
+)
+"""Zeros with parts written into windows that do not overlap. Pads and joins both become this."""
+
+
+def simplify(loop: Loop) -> tuple[Loop, list[Failure]]:
+    # Sharing again drops the residuals of whatever the first pass found unused.
+    graph = share_loops(inline_calls(share_loops(loop.graph)))
+    loop, failures = report_failures(replace(loop, graph=graph))
+    return replace(loop, graph=_tidy(loop.graph)), failures
+
+
+def _tidy(graph: Graph) -> Graph:
+    return _fuse_multiply_add(_Simplifier().run(graph))
 
 
 def use_counts(graph: Graph) -> Counter[Tensor]:
     return Counter([x for node in graph.nodes for x in node.inputs] + list(graph.outputs))
 
 
-def _report_bad_indices(loop: Loop) -> Loop:
-    """Make the status tell of any index out of range. Kernels clamp them, to stay in bounds."""
-    lookups = [
-        (node.inputs[1], node.inputs[0].shape[0] if node.op is TAKE else node.shape[0])
-        for node in loop.graph.nodes
-        if node.op in (TAKE, SCATTER_ADD)
+def _windows_of(node: Tensor) -> list[list[range]]:
+    """The positions that each part of an assembly takes on each axis."""
+    return [
+        [
+            range(start, start + step * length, step)
+            for start, step, length in zip(starts, steps, resolve(part.shape, 1), strict=True)
+        ]
+        for part, (starts, steps) in zip(node.inputs, node.attrs["windows"], strict=True)
     ]
-    lookups = [(indices, length) for indices, length in lookups if length != ANY_LENGTH]
-    if not lookups:
-        return loop
-    outputs, places = list(loop.graph.outputs), list(loop.outputs)
-    if Place.STATUS not in places:
-        outputs.append(constant(Status.RUNNING, (), INT32))
-        places.append(Place.STATUS)
-    position = places.index(Place.STATUS)
-    with Trace(FLOAT32):
-        for indices, length in lookups:
-            outside = elementwise.where((indices < 0) | (indices >= length), 1.0, 0.0).sum() > 0
-            outputs[position] = elementwise.where(outside, int(Status.BAD_INDEX), outputs[position])
-    return replace(loop, graph=Graph(loop.graph.inputs, outputs), outputs=tuple(places))
+
+
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    return any(
+        all(not set(ours).isdisjoint(theirs) for ours, theirs in zip(first, second, strict=True))
+        for first in _windows_of(a)
+        for second in _windows_of(b)
+    )
+
+
+def _as_assembly(node: Tensor) -> Tensor:
+    if node.op is PAD:
+        windows = [(node.attrs["starts"], node.attrs["steps"])]
+    else:
+        axis, starts, windows = node.attrs["axis"], [0] * node.ndim, []
+        for part in node.inputs:
+            windows.append((tuple(starts), (1,) * node.ndim))
+            starts[axis] += part.shape[axis]
+    return ASSEMBLE.node(*node.inputs, shape=node.shape, windows=tuple(windows))
 
 
 def _is_constant(node: Tensor, value: float) -> bool:
@@ -62,6 +88,8 @@ class _Simplifier:
 
     def run(self, graph: Graph) -> Graph:
         def visit(node: Tensor, operands: list[Tensor], attrs: dict[str, Any]) -> Tensor:
+            if "body" in attrs:
+                attrs["body"] = _tidy(attrs["body"])
             return self._rewrite(Tensor(node.op, tuple(operands), attrs, node.shape, node.dtype))
 
         with np.errstate(all="ignore"):
@@ -80,6 +108,13 @@ class _Simplifier:
             return operands[0]
         if node.op in (BROADCAST, RESHAPE, TRANSPOSE):
             return self._simpler_view(node, operands[0])
+        if node.op in (PAD, CONCATENATE):
+            return _as_assembly(node)
+        if name == "add" and all(x.op is ASSEMBLE for x in operands) and not _overlap(*operands):
+            # The delta of an array that was cut into slices.
+            a, b = operands
+            windows = a.attrs["windows"] + b.attrs["windows"]
+            return ASSEMBLE.node(*a.inputs, *b.inputs, shape=node.shape, windows=windows)
         if not node.op.elementwise:
             return node
         if all(x.op is CONSTANT for x in operands):
@@ -87,6 +122,8 @@ class _Simplifier:
             return constant(node.op.reference(*values, **node.attrs), node.shape, node.dtype)
         if name in ("multiply", "divide") and _is_constant(operands[1], 1):
             return operands[0]
+        if name == "add" and any(_is_constant(x, 0) for x in operands):
+            return operands[_is_constant(operands[0], 0)]
         if name == "multiply" and _is_constant(operands[0], 1):
             return operands[1]
         if all(x.op in (BROADCAST, CONSTANT) for x in operands):

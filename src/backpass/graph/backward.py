@@ -12,18 +12,27 @@ from backpass.graph.tensor import Tensor
 
 
 def backpropagate(cost: Tensor, wanted: Sequence[Tensor]) -> list[Tensor]:
-    """The gradient of a scalar `cost` with respect to each wanted node.
+    """The gradient of a scalar `cost` with respect to each wanted node."""
+    return pull_back([(cost, constant(1, (), cost.dtype))], wanted)
+
+
+def pull_back(
+    seeds: Sequence[tuple[Tensor, Tensor]], wanted: Sequence[Tensor], stop: Sequence[Tensor] = ()
+) -> list[Tensor]:
+    """The delta of each wanted node, given pairs of a node and its delta. None passes `stop`.
 
     Deltas flow only along paths that lead to a wanted node, and a node used twice gets the sum.
     """
-    order = topological_order([cost])
+    order = topological_order([node for node, _ in seeds], stop)
     on_path = set(wanted)
     for node in order:
         differentiable = node.op.derivative is not None or node.op is PICK
         if differentiable and node.dtype.kind in "fO" and not on_path.isdisjoint(node.inputs):
             on_path.add(node)
 
-    deltas: dict[Tensor, Any] = {cost: constant(1, (), cost.dtype)}
+    deltas: dict[Tensor, Any] = {}
+    for node, delta in seeds:
+        _accumulate(deltas, node, delta)
     for node in reversed(order):
         if node not in deltas or on_path.isdisjoint(node.inputs):
             continue

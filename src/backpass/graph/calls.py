@@ -42,7 +42,7 @@ def trace_subgraph(
 def CALL(
     deltas: dict[int, Tensor], call: Tensor, *inputs: Tensor, rule: Any, **attrs: Any
 ) -> Sequence[Any]:
-    results = _results(call)
+    results = call_results(call)
     filled = [deltas.get(index, constant(0, x.shape, x.dtype)) for index, x in enumerate(results)]
     return rule(filled, results, inputs)  # type: ignore[no-any-return]
 
@@ -54,7 +54,7 @@ def _infer_pick(call: Tensor, *, index: int, shape: Shape) -> tuple[Shape, DType
 PICK = Primitive("pick", _infer_pick, lambda results, *, index, **_: results[index])
 
 
-def _results(call: Tensor) -> list[Tensor]:
+def call_results(call: Tensor) -> list[Tensor]:
     outputs = call.attrs["body"].outputs
     return [PICK.node(call, index=index, shape=x.shape) for index, x in enumerate(outputs)]
 
@@ -104,7 +104,7 @@ def custom_gradient(rule: Callable[..., Any]) -> Callable[[Callable[..., Any]], 
 
             graph, outer = trace_subgraph(body, arguments)
             node = CALL.node(*arguments, *outer, name=full_name, body=graph, rule=backward)
-            return pack(_results(node))
+            return pack(call_results(node))
 
         vars(call)["rule"] = rule  # So that jit can watch the values that the rule uses.
         return call
@@ -135,7 +135,7 @@ def _checked_deltas(name: str, returned: Any, arguments: Sequence[Tensor]) -> li
 def argument_of(x: Tensor, function: Callable[..., Any]) -> Tensor | None:
     """What `function`, which has a custom gradient, was applied to if `x` is its result."""
     name = f"{function.__module__}.{function.__name__}"
-    return x.inputs[0].inputs[0] if x.op is PICK and x.inputs[0].attrs["name"] == name else None
+    return x.inputs[0].inputs[0] if x.op is PICK and x.inputs[0].attrs.get("name") == name else None
 
 
 def inline_calls(graph: Graph) -> Graph:
@@ -144,8 +144,10 @@ def inline_calls(graph: Graph) -> Graph:
     def visit(node: Tensor, operands: list[Any], attrs: dict[str, Any]) -> Any:
         if node.op is CALL:
             return attrs["body"].interpret(operands, visit)
-        if node.op is PICK:
+        if node.op is PICK and node.inputs[0].op is CALL:
             return operands[0][attrs["index"]]
+        if "body" in attrs:
+            attrs["body"] = inline_calls(attrs["body"].renewed())
         return node.op.node(*operands, **attrs)
 
     return Graph(graph.inputs, graph.interpret(graph.inputs, visit))

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from backpass.graph.tensor import Dim, NDArray, Rows, Tensor, resolve
+from backpass.graph.primitive import placeholder
+from backpass.graph.tensor import ROWS, Dim, NDArray, Rows, Tensor, resolve
 
 
 def topological_order(outputs: Iterable[Tensor], stop: Iterable[Tensor] = ()) -> list[Tensor]:
@@ -52,6 +53,11 @@ class Graph:
         """Build the same nodes again on other inputs."""
         return self.interpret(tensors, lambda node, inputs, attrs: node.op.node(*inputs, **attrs))
 
+    def renewed(self, rows: Dim = ROWS) -> Graph:
+        """A copy with inputs of its own, and this sample count."""
+        inputs = [placeholder(resolve(node.shape, rows), node.dtype) for node in self.inputs]
+        return Graph(inputs, self.replay(inputs))
+
     def interpret(
         self,
         arguments: Sequence[Any],
@@ -64,6 +70,8 @@ class Graph:
             attrs = dict(node.attrs)
             if rows is not None and "shape" in attrs:
                 attrs["shape"] = resolve(attrs["shape"], rows)
+            if rows not in (None, ROWS) and "body" in attrs:
+                attrs["body"] = attrs["body"].renewed(rows)
             values[node] = visit(node, [values[operand] for operand in node.inputs], attrs)
         return [values[output] for output in self.outputs]
 

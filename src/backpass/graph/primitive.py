@@ -30,9 +30,12 @@ class Primitive:
     reference: Callable[..., Any]
     derivative: Derivative | None = None
     elementwise: bool = False
+    internal: bool = False
+    """Only the compiler makes it, so it never appears in a trace or a model file."""
 
     def __post_init__(self) -> None:
-        PRIMITIVES[self.name] = self
+        if not self.internal:
+            PRIMITIVES[self.name] = self
 
     def node(self, *inputs: Tensor, **attrs: Any) -> Tensor:
         return Tensor(self, inputs, attrs, *self.infer(*inputs, **attrs))

@@ -18,8 +18,9 @@ def build(loop: Loop, target: Target, threads: int, timed: bool) -> Entry:
     facts = {
         "arena_bytes": timers_end if timed else plan.arena_bytes,
         "threads": max((phase.threads for phase in plan.phases), default=1),
-        "cycles": sum(kernel.cycles for kernel in plan.kernels),
+        "cycles": sum(kernel.cycles * kernel.repeats for kernel in plan.kernels),
         "status": plan.status and plan.status.offset,
+        "failures": plan.failures,
         "residents": [
             (buffer.offset, buffer.strides) if buffer.place is Place.RESIDENT else None
             for buffer in plan.inputs

@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
-from backpass.compiler.cpu.builder import I32, I64, POINTER, VOID, Builder, Carried, Integer, Value
+from backpass.compiler.cpu.builder import (
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Builder,
+    Carried,
+    Integer,
+    Type,
+    Value,
+)
 from backpass.compiler.cpu.expressions import Frame
 from backpass.compiler.cpu.handover import PHASE_PARAMETERS, flush_denormals
 from backpass.compiler.cpu.machine import Target
@@ -14,7 +26,7 @@ from backpass.compiler.cpu.pool_layout import ACTIVE, SHARE
 from backpass.compiler.cpu.shuffles import emit_transpose
 from backpass.compiler.cpu.spans import spans_of
 from backpass.compiler.cpu.tiling import SCRATCH_BYTES
-from backpass.compiler.kernel import Kernel
+from backpass.compiler.kernel import Kernel, Repeat, by_loop
 from backpass.compiler.memory import CACHE_LINE
 from backpass.compiler.plan import Plan
 from backpass.compiler.schedule import Phase
@@ -36,6 +48,11 @@ def timer_offsets(plan: Plan) -> tuple[list[list[int]], int]:
             offsets.append([end + part * CACHE_LINE for part in range(phase.parts)])
             end += phase.parts * CACHE_LINE
     return offsets, end + CACHE_LINE
+
+
+def _runs_in(kernels: list[Kernel], part: Integer) -> Value | bool:
+    """Kernels that are not cut run with the first part alone."""
+    return isinstance(part, int) or any(k.split is not None for k in kernels) or part.equals(0)
 
 
 class Emitter:
@@ -61,16 +78,40 @@ class Emitter:
     def _phase_function(self, name: str, phase: Phase) -> None:
         builder = self._builder
         with builder.function(name, VOID, PHASE_PARAMETERS, self._attributes) as arguments:
-            *step, first_part, end_part = arguments
-            frame, scratch = Frame(builder, *step), self._scratch()
+            arena, rows, first_row, step, first_part, end_part = arguments
+            frame, scratch = Frame(builder, arena, rows, first_row, step), self._scratch()
             builder.loop(
                 first_part, end_part, 1, lambda part, _: self._part(phase, frame, scratch, part)
             )
 
+    def _repeat(self, loop: Repeat, frame: Frame, body: Callable[[Frame], None]) -> None:
+        builder = self._builder
+
+        def iteration(carried: Carried) -> tuple[Value, Carried]:
+            (count,) = carried
+            time = loop.length - 1 - count if loop.reverse else count
+            body(replace(frame, times={**frame.times, loop: time}))
+            again = count + 1 < loop.length
+            if loop.condition is not None:
+                again &= builder.load(Type("i8"), frame.start_of(loop.condition)).compare("ne", 0)
+            return again, [count + 1]
+
+        builder.repeat(iteration, [builder.integer(0)])
+
     def _part(self, phase: Phase, frame: Frame, scratch: Value, part: Integer) -> None:
-        for kernel in phase.kernels:
-            runs = True if kernel.split is not None or isinstance(part, int) else part.equals(0)
-            self._builder.when(runs, lambda: self._kernel(kernel, phase, frame, scratch, part))  # noqa: B023
+        def emit(kernels: list[Kernel], depth: int, frame: Frame) -> None:
+            for loop, run in by_loop(kernels, lambda kernel: kernel.loops, depth):
+                if loop is not None:
+                    inside = partial(emit, run, depth + 1)
+                    self._builder.when(
+                        _runs_in(run, part), partial(self._repeat, loop, frame, inside)
+                    )
+                    continue
+                for kernel in run:
+                    code = partial(self._kernel, kernel, phase, frame, scratch, part)
+                    self._builder.when(_runs_in([kernel], part), code)
+
+        emit(phase.kernels, len(phase.loops), frame)
 
     def _kernel(
         self, kernel: Kernel, phase: Phase, frame: Frame, scratch: Value, part: Integer
@@ -124,7 +165,9 @@ class Emitter:
             def step(carried: Carried) -> tuple[Value, Carried]:
                 number, first_row, position = carried
                 rows = batch.at_most(epoch_rows - position)
-                self._step(Frame(builder, arena, rows, first_row, number), pool, scratch)
+                self._phases(
+                    plan.phases, 0, pool, scratch, Frame(builder, arena, rows, first_row, number)
+                )
                 again = number + 1 < steps
                 if plan.status is not None:
                     status = arena.offset("i8", plan.status.offset)
@@ -153,12 +196,21 @@ class Emitter:
 
         self._builder.when(self._has_helpers(pool), mark)
 
-    def _step(self, frame: Frame, pool: Value, scratch: Value) -> None:
-        for number, phase in enumerate(self._plan.phases):
-            if phase.parts == 1:
-                self._part(phase, frame, scratch, 0)
-            else:
-                self._call_phase(f"phase{number}", phase, frame, pool)
+    def _phases(
+        self, phases: list[Phase], depth: int, pool: Value, scratch: Value, frame: Frame
+    ) -> None:
+        if depth:
+            loop = phases[0].loops[depth - 1]
+            self._builder.store(frame.time(loop), frame.start_of(loop.counter), 8)
+        for inner, run in by_loop(phases, lambda phase: phase.loops, depth):
+            if inner is not None:
+                self._repeat(inner, frame, partial(self._phases, run, depth + 1, pool, scratch))
+                continue
+            for phase in run:
+                if phase.parts == 1:
+                    self._part(phase, frame, scratch, 0)
+                else:
+                    self._call_phase(f"phase{self._plan.phases.index(phase)}", phase, frame, pool)
 
     def _call_phase(self, name: str, phase: Phase, frame: Frame, pool: Value) -> None:
         builder = self._builder

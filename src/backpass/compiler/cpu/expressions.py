@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from backpass.compiler.cpu import operations
-from backpass.compiler.cpu.builder import I32, POINTER, Builder, Integer, Type, Value
+from backpass.compiler.cpu.builder import I32, I64, POINTER, Builder, Integer, Type, Value
 from backpass.compiler.cpu.operations import element_type, memory_type
-from backpass.compiler.kernel import Access, Buffer, Expr, Extent, Index, Store, Variable, volume
+from backpass.compiler.kernel import (
+    Access,
+    Buffer,
+    Expr,
+    Extent,
+    Index,
+    Repeat,
+    Store,
+    Variable,
+    volume,
+)
 from backpass.compiler.loop import ANY_LENGTH, Place
 from backpass.graph.trace import INT64
 
@@ -33,9 +43,15 @@ class Frame:
     rows: Value
     first_row: Value
     step: Value
+    times: Mapping[Repeat, Integer] = field(default_factory=dict)
 
     def length(self, extent: Extent) -> Integer:
         return self.rows * extent.per_row if extent.per_row else extent.size
+
+    def time(self, loop: Repeat) -> Value:
+        if loop in self.times:
+            return self.builder.integer(self.times[loop])
+        return self.builder.load(I64, self.start_of(loop.counter), 8)
 
     def start_of(self, buffer: Buffer) -> Value:
         if not buffer.external:
@@ -100,6 +116,8 @@ class Point:
                 for extent in expr.detail:
                     count = self.frame.length(extent) * count
                 return operations.cast(builder.integer(count), INT64, expr.dtype)
+            case "time":
+                return self.frame.time(expr.detail)
             case "clamp":
                 return self._clamp(expr)
         lanes = max(self.values[arg].type.lanes for arg in expr.args)

@@ -14,13 +14,14 @@ from backpass.compiler.cpu import cache
 from backpass.compiler.cpu.machine import LoadedCode, Target, current_target
 from backpass.compiler.cpu.threads import POOL, get_threads
 from backpass.compiler.loop import Loop, Status
-from backpass.graph.indexing import OUT_OF_RANGE
+from backpass.errors import ConvergenceError
 from backpass.graph.parameter import aligned_empty
 from backpass.graph.tensor import NDArray, Tensor
 
 _PROGRAMS_KEPT_LOADED = 128
 _CYCLES_BETWEEN_RETURNS = 1.5e8
 """About 50 ms, after which native code comes back to Python for Ctrl-C and progress."""
+_FAILURES = {kind.__name__: kind for kind in (IndexError, ConvergenceError)}
 _HUGE_PAGE = 2 << 20
 _RUN = ctypes.CFUNCTYPE(
     ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p, *[ctypes.c_int64] * 4
@@ -114,8 +115,9 @@ class Workspace:
         finally:
             if pool:
                 POOL.give_back()
-        if self._status is not None and self._status.value == Status.BAD_INDEX:
-            raise IndexError(OUT_OF_RANGE)
+        if self._status is not None and self._status.value >= Status.FAILED:
+            kind, message = self.program.facts["failures"][self._status.value - Status.FAILED]
+            raise _FAILURES[kind](message)
         return taken  # type: ignore[no-any-return]
 
     @property

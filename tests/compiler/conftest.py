@@ -1,0 +1,10 @@
+import pytest
+
+import backpass as bp
+
+
+@pytest.fixture
+def threads():
+    """Sets the thread count for one test."""
+    yield bp.set_threads
+    bp.set_threads(None)

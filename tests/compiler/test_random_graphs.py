@@ -1,0 +1,39 @@
+import platform
+
+import numpy as np
+import pytest
+from random_graphs import RandomGraph
+
+import backpass as bp
+from backpass.compiler.cpu.machine import current_target
+
+
+def random_graph(seed):
+    return RandomGraph(seed, (np.float32, np.float64)[seed % 2], symbolic=seed % 4 > 1)
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_compiled_results_match_the_evaluator(seed, threads):
+    threads(2)
+    random_graph(seed).check()
+
+
+@pytest.mark.parametrize("seed", range(200, 216))
+def test_bits_do_not_depend_on_the_thread_count(seed, threads):
+    graph, results = random_graph(seed), []
+    for count in (1, 2, 5):
+        threads(count)
+        results.append([array.tobytes() for array in graph.compiled()])
+    assert results[0] == results[1] == results[2]
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86 processor")
+@pytest.mark.parametrize(("cpu", "vector_bytes"), [("haswell", 32), ("x86-64", 16)])
+@pytest.mark.parametrize("seed", range(300, 316))
+def test_older_processors(cpu, vector_bytes, seed, monkeypatch):
+    monkeypatch.setenv("BACKPASS_CPU", cpu)
+    try:
+        assert current_target().vector_bytes == vector_bytes
+    except bp.SettingError as error:
+        pytest.skip(str(error))
+    random_graph(seed).check()
