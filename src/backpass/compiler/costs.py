@@ -10,6 +10,10 @@ from collections.abc import Iterable, Sequence
 
 from backpass.compiler.kernel import Expr, Extent, Kernel, loads_in, volume
 
+CACHE_LINE = 64
+CACHE = 1 << 20
+"""The bytes that one core keeps to itself."""
+
 SIMPLE = 0.4
 _CYCLES_A_VECTOR = {
     "constant": 0.0,
@@ -67,12 +71,15 @@ def transpose_cycles(extents: Sequence[Extent], source: int, target: int, lanes:
     return _KERNEL_START + vectors * (1.5 if in_cache else 2.5)
 
 
+def store_cycles(kernel: Kernel, lane: int | None, lanes: int) -> float:
+    each = expr_cycles(kernel.store_exprs()) + STORE * len(kernel.stores)
+    return vector_count(kernel.shape, lane, lanes) * each
+
+
 def kernel_cycles(kernel: Kernel, lane: int | None, inner: int | None, lanes: int) -> float:
     """The time of a kernel with these axes in the lanes, if all it reads is laid out to suit."""
     outputs = vector_count(kernel.shape, lane, lanes)
-    cycles = _KERNEL_START + outputs * (
-        expr_cycles(kernel.store_exprs()) + STORE * len(kernel.stores)
-    )
+    cycles = _KERNEL_START + store_cycles(kernel, lane, lanes)
     if kernel.term is None:
         return cycles
     vectorised = lane if inner is None else inner

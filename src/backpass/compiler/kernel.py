@@ -31,6 +31,17 @@ def volume(extents: Iterable[Extent]) -> int:
     return math.prod([extent.size for extent in extents])
 
 
+class Private(NamedTuple):
+    """A temporary that each part has a separate block of, `stride` bytes from the last.
+
+    If it is `reused`, a thread takes the same block for all its parts, so the block stays in cache.
+    """
+
+    dim: int
+    stride: int
+    reused: bool
+
+
 @dataclass(eq=False)
 class Buffer:
     """An array in memory. Axes of length 1 are left out everywhere below the graph."""
@@ -47,6 +58,8 @@ class Buffer:
     offset: int = 0
     kept: bool = False
     """Its memory is never shared: it lives round a loop, or has zeros that are never written."""
+
+    private: Private | None = None
 
     @property
     def external(self) -> bool:

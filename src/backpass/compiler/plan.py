@@ -58,7 +58,7 @@ def make_plan(loop: Loop, vector_bytes: int, threads: int) -> Plan:
     loop, failures = simplify(loop)
     lowered = Lowering(loop)
     lanes = vector_bytes // _float_bytes(lowered.kernels)
-    kernels = partition(choose_layouts(lowered.kernels, lanes), lanes)
+    kernels, _ = partition(choose_layouts(lowered.kernels, lanes), lanes)
     phases = schedule(kernels, lanes, threads)
     kept = [buffer for buffer in lowered.inputs if buffer.place is Place.RESIDENT]
     kept += [lowered.status] if lowered.status else []

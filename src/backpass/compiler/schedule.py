@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from backpass.compiler.kernel import Access, Buffer, Extent, Kernel, Repeat, by_loop
-from backpass.compiler.partition import granule, owned_dim
+from backpass.compiler.sharing import granule, owned_dim
 
 _Conflicts: TypeAlias = dict[Kernel, list[tuple[Kernel, Access, Access]]]
 
@@ -31,9 +31,15 @@ class Phase:
     def chunks(self) -> int:
         return max((kernel.chunks for kernel in self.kernels), default=0)
 
+    def cuts(self, extent: Extent) -> tuple[int, ...]:
+        """Where each part begins along a cut axis, and where the last ends."""
+        size = self.granules[extent]
+        pieces = -(-extent.size // size)
+        return tuple(min(p * pieces // self.parts * size, extent.size) for p in range(self.parts + 1))
+
 
 def schedule(kernels: Sequence[Kernel], lanes: int, threads: int) -> list[Phase]:
-    phases = _phases(kernels, (), _conflicts(kernels))
+    phases = [phase for phase in _phases(kernels, (), _conflicts(kernels)) if phase.kernels]
     for phase in phases:
         _share_out(phase, lanes, threads)
     return phases
@@ -43,7 +49,8 @@ def _phases(
     kernels: Sequence[Kernel], loops: tuple[Repeat, ...], conflicts: _Conflicts
 ) -> list[Phase]:
     """Put each kernel in the earliest phase that it can run in."""
-    phases: list[Phase] = []
+    # Rates and the like go first, on their own, or they would break up the shared phase after.
+    phases = [] if loops else [Phase(loops)]
     placed: dict[Kernel, int] = {}
 
     def place(unit: Sequence[Kernel]) -> None:
@@ -53,7 +60,8 @@ def _phases(
             for earlier, theirs, ours in conflicts[kernel]
             if earlier in placed
         ]
-        number, chunks = max(after, default=0), unit[0].chunks
+        light = all(k.split is None and k.cycles * k.repeats < _CYCLES_WORTH_A_THREAD for k in unit)
+        number, chunks = max([*after, int(not (loops or light))]), unit[0].chunks
         while number < len(phases) and (
             phases[number].loops != loops or (chunks and phases[number].chunks not in (0, chunks))
         ):
@@ -122,6 +130,8 @@ def _share_out(phase: Phase, lanes: int, threads: int) -> None:
             cycles += kernel.cycles * math.prod(
                 loop.length for loop in kernel.loops[len(phase.loops) :]
             )
-    useful = max(1, min(threads, int(cycles / _CYCLES_WORTH_A_THREAD)))
-    phase.parts = phase.chunks or useful
-    phase.threads = min(useful, phase.parts)
+    pieces = max((-(-e.size // size) for e, size in phase.granules.items()), default=1)
+    # A light phase is still shared in two, as its data already lies with two cores.
+    phase.threads = min(threads, pieces, max(2, int(cycles / _CYCLES_WORTH_A_THREAD)))
+    phase.parts = phase.chunks or phase.threads
+    phase.threads = min(phase.threads, phase.parts)

@@ -27,7 +27,7 @@ from backpass.compiler.cpu.shuffles import emit_transpose
 from backpass.compiler.cpu.spans import spans_of
 from backpass.compiler.cpu.tiling import SCRATCH_BYTES
 from backpass.compiler.kernel import Kernel, Repeat, by_loop
-from backpass.compiler.memory import CACHE_LINE
+from backpass.compiler.costs import CACHE_LINE
 from backpass.compiler.plan import Plan
 from backpass.compiler.schedule import Phase
 
@@ -79,7 +79,7 @@ class Emitter:
         builder = self._builder
         with builder.function(name, VOID, PHASE_PARAMETERS, self._attributes) as arguments:
             arena, rows, first_row, step, first_part, end_part = arguments
-            frame, scratch = Frame(builder, arena, rows, first_row, step), self._scratch()
+            frame, scratch = Frame(builder, arena, rows, first_row, step, first_part=first_part), self._scratch()
             builder.loop(
                 first_part, end_part, 1, lambda part, _: self._part(phase, frame, scratch, part)
             )
@@ -120,9 +120,11 @@ class Emitter:
         builder.write(f"; {kernel}")
         timer = part * CACHE_LINE + self._timers[kernel][0] if self._timers else 0
         with builder.scope(), self._timed(frame.arena, timer):
+            spans = spans_of(kernel, phase, frame, part)
+            if kernel.split is not None:
+                frame = replace(frame, part=part, part_begins=spans[kernel.split].begin)
             for access in kernel.reads() + kernel.writes():
                 frame.start_of(access.buffer)
-            spans = spans_of(kernel, phase, frame, part)
             if kernel.source_lane is not None:
                 emit_transpose(kernel, frame, spans, self._plan.lanes)
             else:

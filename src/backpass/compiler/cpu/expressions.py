@@ -44,6 +44,10 @@ class Frame:
     first_row: Value
     step: Value
     times: Mapping[Repeat, Integer] = field(default_factory=dict)
+    first_part: Integer = 0
+    part: Integer = 0
+    part_begins: Integer = 0
+    """Where this part starts along the kernel's cut axis."""
 
     def length(self, extent: Extent) -> Integer:
         return self.rows * extent.per_row if extent.per_row else extent.size
@@ -54,6 +58,11 @@ class Frame:
         return self.builder.load(I64, self.start_of(loop.counter), 8)
 
     def start_of(self, buffer: Buffer) -> Value:
+        if buffer.private is not None:
+            dim, stride, reused = buffer.private
+            block = (self.first_part if reused else self.part) * stride + buffer.offset
+            skipped = self.part_begins * (buffer.strides[dim] * buffer.dtype.itemsize)
+            return self.arena.offset("i8", block - skipped)
         if not buffer.external:
             return self.arena.offset("i8", buffer.offset)
         start = self.builder.load(POINTER, self.arena.offset("ptr", buffer.slot), 8)

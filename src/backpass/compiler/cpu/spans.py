@@ -71,8 +71,7 @@ def spans_of(kernel: Kernel, phase: Phase, frame: Frame, part: Integer) -> list[
     if kernel.split is not None and phase.parts > 1:
         extent = kernel.extents[kernel.split]
         granule = phase.granules[extent]
-        cuts = [_cut(extent, granule, each, phase.parts) for each in range(phase.parts + 1)]
-        lengths = tuple(end - begin for begin, end in pairwise(cuts))
+        lengths = tuple(end - begin for begin, end in pairwise(phase.cuts(extent)))
         begin, end = (_cut(extent, granule, each, phase.parts) for each in (part, part + 1))
-        spans[kernel.split] = Span(frame, extent, begin, end, lengths)  # type: ignore[arg-type]
+        spans[kernel.split] = Span(frame, extent, begin, end, lengths)
     return spans
