@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from backpass.compiler.costs import CACHE_LINE, lanes_for
-from backpass.compiler.kernel import Buffer, Private
+from backpass.compiler.kernel import Buffer, Kernel, Private, by_loop
 from backpass.compiler.schedule import Phase
 from backpass.compiler.sharing import owned_dim
 
@@ -21,9 +20,14 @@ _GAP_BETWEEN_CORES = 17 * CACHE_LINE
 """Prefetchers run on past the end of a block. They should not find another core's data there."""
 
 
+_Looped = TypeVar("_Looped", Phase, Kernel)
+
+
 class _Use(NamedTuple):
     first_phase: int
     last_phase: int
+    first_kernel: int
+    last_kernel: int
     writes: bool
     cut: tuple[int, tuple[int, ...]] | None
     """The axis that it is cut along, and where."""
@@ -33,7 +37,7 @@ def plan_memory(phases: Sequence[Phase], kept: Sequence[Buffer], lanes: int, sta
     """Give every buffer strides and an offset past `start`, and return the arena's size."""
     uses = _uses(phases)
     for buffer in dict.fromkeys([*kept, *(buffer for buffer in uses if buffer.kept)]):
-        uses[buffer].append(_Use(0, len(phases), False, None))
+        uses[buffer].append(_Use(0, len(phases), 0, 0, False, None))
 
     # Scalars are packed, those that change apart from those that do not, to cross cores as one.
     end = start
@@ -44,10 +48,13 @@ def plan_memory(phases: Sequence[Phase], kept: Sequence[Buffer], lanes: int, sta
         end = _round_up(end, 2 * CACHE_LINE)
 
     slots: list[list[int]] = []  # Each is [size, offset, last phase in use].
-    lifetimes = {b: (min(u.first_phase for u in own), max(u.last_phase for u in own)) for b, own in uses.items()}
+    lifetimes = {
+        b: (min(u.first_phase for u in own), max(u.last_phase for u in own))
+        for b, own in uses.items()
+    }
     for buffer, (first, last) in sorted(lifetimes.items(), key=lambda item: item[1][0]):
         size = _lay_out(buffer, uses[buffer], lanes)
-        if buffer.external or not buffer.extents:
+        if buffer.external or not buffer.extents or (buffer.private and buffer.private.reused):
             continue
         free = [slot for slot in slots if slot[0] >= size >= _WORTH_REUSING and slot[2] < first]
         if free:
@@ -58,23 +65,68 @@ def plan_memory(phases: Sequence[Phase], kept: Sequence[Buffer], lanes: int, sta
             slots.append([size, end, last])
             # An odd number of lines keeps equal-sized buffers out of each other's cache sets.
             end += size | CACHE_LINE
-    # A vector load from a slice may run past the end of its buffer.
-    return end + lanes * 8
+    end = _place_reused([b for b in uses if b.private and b.private.reused], uses, phases, end)
+    # A load from a slice may run on by a vector, and a transpose by a vector's worth of rows.
+    rows = [
+        buffer.strides[kernel.lane] * buffer.dtype.itemsize
+        for phase in phases
+        for kernel in phase.kernels
+        if kernel.source_lane is not None and kernel.lane is not None
+        if not (buffer := kernel.stores[0].value.detail.buffer).external
+    ]
+    return _round_up(end + lanes * max([8, *rows]), CACHE_LINE) + CACHE_LINE
+
+
+def _place_reused(
+    buffers: Sequence[Buffer],
+    uses: Mapping[Buffer, list[_Use]],
+    phases: Sequence[Phase],
+    start: int,
+) -> int:
+    """Give each thread one stretch of memory, which its short-lived blocks take turns in."""
+    taken: list[tuple[int, int, int]] = []  # Each is (offset, end, last kernel to use it).
+    size = 0
+    for buffer in sorted(buffers, key=lambda each: min(use.first_kernel for use in uses[each])):
+        assert buffer.private is not None
+        first = min(use.first_kernel for use in uses[buffer])
+        taken, offset = sorted(block for block in taken if block[2] >= first), 0
+        for begin, end, _ in taken:
+            if offset + buffer.private.stride > begin:
+                offset = max(offset, end)
+        taken.append(
+            (offset, offset + buffer.private.stride, max(use.last_kernel for use in uses[buffer]))
+        )
+        buffer.offset, size = start + offset, max(size, taken[-1][1])
+    for buffer in buffers:
+        assert buffer.private is not None
+        buffer.private = buffer.private._replace(stride=size + _GAP_BETWEEN_CORES)
+    return start + (size + _GAP_BETWEEN_CORES) * max((phase.threads for phase in phases), default=0)
+
+
+def _loop_spans(items: Sequence[_Looped]) -> dict[_Looped, tuple[int, int]]:
+    """Each item's position, or for one in a loop the first and last positions of that loop."""
+    spans: dict[_Looped, tuple[int, int]] = {}
+    for loop, run in by_loop(items, lambda item: item.loops, 0):
+        first = len(spans)
+        for position, item in enumerate(run, first):
+            spans[item] = (first, first + len(run) - 1) if loop else (position, position)
+    return spans
 
 
 def _uses(phases: Sequence[Phase]) -> defaultdict[Buffer, list[_Use]]:
     uses: defaultdict[Buffer, list[_Use]] = defaultdict(list)
-    for number, phase in enumerate(phases):
-        looped = [n for n, other in enumerate(phases) if other.loops[:1] == phase.loops[:1]]
-        first, last = (looped[0], looped[-1]) if phase.loops else (number, number)
+    phase_spans = _loop_spans(phases)
+    kernel_spans = _loop_spans([kernel for phase in phases for kernel in phase.kernels])
+    for phase in phases:
         for kernel in phase.kernels:
+            lifetime = (*phase_spans[phase], *kernel_spans[kernel])
             for loop in kernel.loops:
-                uses[loop.counter].append(_Use(first, last, True, None))
+                uses[loop.counter].append(_Use(*lifetime, True, None))
             for writes, accesses in ((False, kernel.reads()), (True, kernel.writes())):
                 for access in accesses:
                     dim = owned_dim(kernel, access, kernel.split) if phase.parts > 1 else None
                     cut = None if dim is None else (dim, phase.cuts(access.buffer.extents[dim]))
-                    uses[access.buffer].append(_Use(first, last, writes, cut))
+                    uses[access.buffer].append(_Use(*lifetime, writes, cut))
     return uses
 
 
@@ -90,8 +142,8 @@ def _lay_out(buffer: Buffer, uses: Sequence[_Use], lanes: int) -> int:
         return _set_strides(buffer, sizes, lanes)
     dim, cuts = cut
     sizes[dim] = max(end - begin for begin, end in pairwise(cuts))
-    stride = _set_strides(buffer, sizes, lanes) + _GAP_BETWEEN_CORES
     one_phase = len({phase for use in uses for phase in use[:2]}) == 1
+    stride = _set_strides(buffer, sizes, lanes) + (CACHE_LINE if one_phase else _GAP_BETWEEN_CORES)
     buffer.private = Private(dim, stride, reused=one_phase)
     return stride * (len(cuts) - 1)
 

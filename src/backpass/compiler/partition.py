@@ -10,11 +10,23 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from backpass.compiler import costs
-from backpass.compiler.kernel import PART, Access, Buffer, Expr, Extent, Index, Kernel, Store, axes_in_order, loads_in, volume
+from backpass.compiler.kernel import (
+    PART,
+    Access,
+    Buffer,
+    Expr,
+    Extent,
+    Index,
+    Kernel,
+    Store,
+    axes_in_order,
+    loads_in,
+    volume,
+)
 from backpass.compiler.sharing import Cut, choose_cuts, granule
 
 _STEP_WORTH_SHARING = 6_000
-_SHORTEST_CHUNK = 96
+_SHORTEST_CHUNK = 64
 """Fewer terms than this in a chunk would not pay for storing and adding its sums."""
 _LONGEST_SUM = 1 << 12
 """A longer sum is cut into chunks for accuracy's and the cache's sake, whoever runs them."""
@@ -52,8 +64,10 @@ def _chunk_count(extent: Extent, sums: Sequence[Kernel], cycles: float, lanes: i
     terms = volume(heaviest.extents[heaviest.rank :])
     pieces = extent.size // granule(heaviest, heaviest.split, lanes)
     # More cores than two want more chunks, and so does a cache that cannot hold one.
-    wanted = max(cycles / 2e5, 2 * read / costs.CACHE, terms / _LONGEST_SUM)
-    affordable = min(terms / _SHORTEST_CHUNK, read / results / 8, max(pieces / 4, min(pieces, 32) * (pieces == extent.size)))
+    wanted = max(cycles / 2e5, 4 * read / costs.CACHE, terms / _LONGEST_SUM)
+    affordable = min(
+        terms / _SHORTEST_CHUNK, read / results / 8, pieces if pieces == extent.size else pieces / 4
+    )
     chunks = 2
     while chunks < wanted and 2 * chunks <= affordable:
         chunks *= 2
@@ -66,7 +80,14 @@ def _detach_stores(kernel: Kernel, cut: Cut, lanes: int) -> list[Kernel]:
         return [kernel]
     assert kernel.term is not None
     dtype, indices = kernel.term.dtype, axes_in_order(kernel.rank)
-    finish = Kernel(kernel.shape, kernel.rank, kernel.stores, lane=kernel.lane, split=cut.stores, loops=kernel.loops)
+    finish = Kernel(
+        kernel.shape,
+        kernel.rank,
+        kernel.stores,
+        lane=kernel.lane,
+        split=cut.stores,
+        loops=kernel.loops,
+    )
     if kernel.chunks:
         lane = 0 if kernel.lane is None else kernel.lane + 1
         raw = Buffer((Extent(kernel.chunks), *kernel.shape), dtype, lane=lane)
@@ -91,5 +112,3 @@ def _detach_stores(kernel: Kernel, cut: Cut, lanes: int) -> list[Kernel]:
     kernel.cycles = costs.kernel_cycles(kernel, kernel.lane, kernel.inner, lanes)
     finish.cycles = costs.kernel_cycles(finish, finish.lane, None, lanes)
     return [kernel, finish]
-
-

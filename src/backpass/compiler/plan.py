@@ -21,7 +21,10 @@ POINTER_BYTES = 8
 
 @dataclass(frozen=True)
 class Plan:
-    """Fused kernels in phases, over one arena that starts with the addresses of callers' arrays."""
+    """Fused kernels in phases, over one arena.
+
+    The arena starts with the addresses of callers' arrays. Its last line is left to the back end.
+    """
 
     phases: list[Phase]
     inputs: list[Buffer]
@@ -34,6 +37,15 @@ class Plan:
     @property
     def kernels(self) -> list[Kernel]:
         return [kernel for phase in self.phases for kernel in phase.kernels]
+
+    @property
+    def threads(self) -> int:
+        return max((phase.threads for phase in self.phases), default=1)
+
+    @property
+    def cycles(self) -> float:
+        """Roughly how long a step takes on one core."""
+        return sum(kernel.cycles * kernel.repeats for kernel in self.kernels)
 
     def __str__(self) -> str:
         lines = []

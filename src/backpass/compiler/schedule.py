@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from backpass.compiler.costs import CACHE
 from backpass.compiler.kernel import Access, Buffer, Extent, Kernel, Repeat, by_loop
 from backpass.compiler.sharing import granule, owned_dim
 
 _Conflicts: TypeAlias = dict[Kernel, list[tuple[Kernel, Access, Access]]]
 
+_SHORTEST_PART = 48
 _CYCLES_WORTH_A_THREAD = 2_500
 
 
@@ -35,7 +37,9 @@ class Phase:
         """Where each part begins along a cut axis, and where the last ends."""
         size = self.granules[extent]
         pieces = -(-extent.size // size)
-        return tuple(min(p * pieces // self.parts * size, extent.size) for p in range(self.parts + 1))
+        return tuple(
+            min(p * pieces // self.parts * size, extent.size) for p in range(self.parts + 1)
+        )
 
 
 def schedule(kernels: Sequence[Kernel], lanes: int, threads: int) -> list[Phase]:
@@ -120,6 +124,22 @@ def _independent_parts(earlier: Kernel, theirs: Access, later: Kernel, ours: Acc
     return dim is not None and dim == owned_dim(later, ours, later.split)
 
 
+def _parts_for_cache(phase: Phase) -> int:
+    """Cut a chain of kernels finer, until what one part hands along stays in the cache."""
+    made: set[Buffer] = set()
+    handed: set[Buffer] = set()
+    for kernel in phase.kernels:
+        if kernel.split is not None:
+            handed |= made & {access.buffer for access in kernel.reads()}
+            made |= {access.buffer for access in kernel.writes()}
+    size = sum(sorted(buffer.nbytes for buffer in handed)[-3:])
+    shortest = min((extent.size for extent in phase.granules), default=0)
+    parts = phase.threads
+    while size / parts > CACHE / 2 and shortest / parts >= 2 * _SHORTEST_PART:
+        parts *= 2
+    return parts
+
+
 def _share_out(phase: Phase, lanes: int, threads: int) -> None:
     cycles = 0.0
     for kernel in phase.kernels:
@@ -133,5 +153,5 @@ def _share_out(phase: Phase, lanes: int, threads: int) -> None:
     pieces = max((-(-e.size // size) for e, size in phase.granules.items()), default=1)
     # A light phase is still shared in two, as its data already lies with two cores.
     phase.threads = min(threads, pieces, max(2, int(cycles / _CYCLES_WORTH_A_THREAD)))
-    phase.parts = phase.chunks or phase.threads
+    phase.parts = phase.chunks or _parts_for_cache(phase)
     phase.threads = min(phase.threads, phase.parts)

@@ -15,11 +15,10 @@ from typing import NamedTuple, TypeAlias
 from backpass.compiler import costs
 from backpass.compiler.kernel import Access, Buffer, Extent, Index, Kernel, loads_in, volume
 
-import os
-_LINE_CROSSING = float(os.environ.get("X_LINE", 24.0))
-_HANDOVER = float(os.environ.get("X_HAND", 900.0))
+_LINE_CROSSING = 24.0
+_HANDOVER = 1800.0
 _LINE_FROM_MEMORY = 3.0
-_PREFETCH_OVERSHOOT = float(os.environ.get("X_OVER", 4))
+_PREFETCH_OVERSHOOT = 4
 """Lines that a core fetches past the end of its half of a row, and so takes from the other."""
 
 _ONE_CORE, _BOTH_READ_ALL = -1, -2
@@ -79,7 +78,9 @@ def _larger_share(kernel: Kernel, axis: int | None, lanes: int) -> float:
 
 
 def _options(kernel: Kernel, lanes: int) -> list[_Option]:
-    shares = {axis: _larger_share(kernel, axis, lanes) for axis in (None, *range(len(kernel.extents)))}
+    shares = {
+        axis: _larger_share(kernel, axis, lanes) for axis in (None, *range(len(kernel.extents)))
+    }
     cuttable = [axis for axis, share in shares.items() if axis is not None and share < 1]
     outputs = [None] + [
         axis
@@ -109,7 +110,9 @@ def _options(kernel: Kernel, lanes: int) -> list[_Option]:
                 from_memory = _LINE_FROM_MEMORY if buffer.nbytes > costs.CACHE // 2 else 0.5
                 cycles += _lines(buffer) * from_memory * (0.5 if who >= 0 else 1)
             else:
-                cycles += costs.vector_count(kernel.extents, kernel.lane, lanes) * 8 * shares[cut.term]
+                cycles += (
+                    costs.vector_count(kernel.extents, kernel.lane, lanes) * 8 * shares[cut.term]
+                )
         options.append(_Option(cut, cycles * kernel.repeats, reads, writes))
     return options
 
@@ -147,7 +150,12 @@ class _Search:
         key = (id(buffer), *[id(choice[kernel]) for kernel in users])
         if key not in self._known:
             writers, readers = (
-                {(who, self._repeats[k]) for k in users for used, who in getattr(choice[k], kind) if used is buffer}
+                {
+                    (who, self._repeats[k])
+                    for k in users
+                    for used, who in getattr(choice[k], kind)
+                    if used is buffer
+                }
                 for kind in ("writes", "reads")
             )
             self._known[key] = _traffic(buffer, writers, readers)
@@ -162,13 +170,17 @@ class _Search:
         shared = any(option.cut != Cut() for option in choice.values())
         return self._cycles(list(choice), choice) + 2 * _HANDOVER * shared
 
-    def _along(self, kernel: Kernel, merit: Callable[[Extent], float], summed: bool = True) -> _Option:
+    def _along(
+        self, kernel: Kernel, merit: Callable[[Extent], float], summed: bool = True
+    ) -> _Option:
         """The option that cuts the axes of most merit, if any has some."""
 
         def score(option: _Option) -> tuple[float, ...]:
             if option.cut.term != option.cut.stores and not summed:
                 return (-1,)
-            merits = [0 if axis is None else merit(kernel.extents[axis]) or -1 for axis in option.cut]
+            merits = [
+                0 if axis is None else merit(kernel.extents[axis]) or -1 for axis in option.cut
+            ]
             return (*merits, -option.cycles)
 
         return max(self._options[kernel], key=score)
@@ -188,7 +200,10 @@ class _Search:
             improved = sum(self._try(choice, {k: o}) for k in choice for o in self._options[k])
             # Kernels that pass an array along gain only by changing together.
             for key, kernels in self._groups.items():
-                for extent in [None, *([key] if isinstance(key, Extent) else key if isinstance(key, tuple) else [])]:
+                for extent in [
+                    None,
+                    *([key] if isinstance(key, Extent) else key if isinstance(key, tuple) else []),
+                ]:
                     moved = {k: self._along(k, lambda each: each == extent) for k in kernels}
                     improved += self._try(choice, moved)
             if not improved:
@@ -216,9 +231,15 @@ def _traffic(buffer: Buffer, writers: set[tuple[int, int]], readers: set[tuple[i
     for writer, writes in writers:
         for reader, reads in writers | readers:
             if share := _crossing_share(writer, reader):
-                worst = max(worst, waiting * min(writes, reads) + share * _lines(buffer) * _LINE_CROSSING)
+                worst = max(
+                    worst, waiting * min(writes, reads) + share * _lines(buffer) * _LINE_CROSSING
+                )
     private = buffer.place is None and not worst
-    if not private and any(writer == buffer.lane for writer, _ in writers) and buffer.lane is not None:
+    if (
+        not private
+        and any(writer == buffer.lane for writer, _ in writers)
+        and buffer.lane is not None
+    ):
         rows = volume(buffer.extents) // max(buffer.extents[buffer.lane].size, 1)
         worst += min(rows * _PREFETCH_OVERSHOOT, _lines(buffer) / 2) * _LINE_CROSSING
     return worst

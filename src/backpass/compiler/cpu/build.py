@@ -17,8 +17,8 @@ def build(loop: Loop, target: Target, threads: int, timed: bool) -> Entry:
     timers, timers_end = timer_offsets(plan)
     facts = {
         "arena_bytes": timers_end if timed else plan.arena_bytes,
-        "threads": max((phase.threads for phase in plan.phases), default=1),
-        "cycles": sum(kernel.cycles * kernel.repeats for kernel in plan.kernels),
+        "threads": plan.threads,
+        "cycles": plan.cycles,
         "status": plan.status and plan.status.offset,
         "failures": plan.failures,
         "residents": [

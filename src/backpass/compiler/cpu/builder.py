@@ -148,6 +148,11 @@ class Value:
         mask = self.builder.vector(I32.element, picks)
         return self.builder.pure(result, f"shufflevector {self}, {other}, {mask}")
 
+    def prefetch(self, level: int) -> None:
+        """Ask for this address's line in a level of the cache. The address need not be valid."""
+        hints = [self.builder.constant(I32, hint) for hint in (0, 4 - level, 1)]
+        self.builder.call("llvm.prefetch.p0", self, *hints)
+
     def offset(self, element: str, count: Integer) -> Value:
         """This pointer moved on by `count` elements; a vector of counts gives one of pointers."""
         if isinstance(count, int) and count == 0:
@@ -163,7 +168,9 @@ Carried: TypeAlias = list[Value]
 class Builder:
     """One module's worth of IR."""
 
-    def __init__(self) -> None:
+    def __init__(self, fuses: bool = False) -> None:
+        self.fuses = fuses
+        """Whether `fma` is sure to round only once."""
         self._lines: list[str] = []
         self._declarations: dict[str, str] = {}
         self._known: dict[str, Value] = {}

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from backpass.compiler.costs import CACHE_LINE
 from backpass.compiler.cpu.builder import (
     I32,
     I64,
@@ -22,12 +23,13 @@ from backpass.compiler.cpu.expressions import Frame
 from backpass.compiler.cpu.handover import PHASE_PARAMETERS, flush_denormals
 from backpass.compiler.cpu.machine import Target
 from backpass.compiler.cpu.nests import LoopNest
+from backpass.compiler.cpu.pacing import ALWAYS_WORTH_SHARING, paced_step, read_clock
 from backpass.compiler.cpu.pool_layout import ACTIVE, SHARE
+from backpass.compiler.cpu.prefetch import Lookahead
 from backpass.compiler.cpu.shuffles import emit_transpose
 from backpass.compiler.cpu.spans import spans_of
 from backpass.compiler.cpu.tiling import SCRATCH_BYTES
 from backpass.compiler.kernel import Kernel, Repeat, by_loop
-from backpass.compiler.costs import CACHE_LINE
 from backpass.compiler.plan import Plan
 from backpass.compiler.schedule import Phase
 
@@ -42,7 +44,7 @@ def timer_offsets(plan: Plan) -> tuple[list[list[int]], int]:
 
     The last word before that end times the whole loop.
     """
-    offsets, end = [], plan.arena_bytes + -plan.arena_bytes % CACHE_LINE
+    offsets, end = [], plan.arena_bytes
     for phase in plan.phases:
         for _ in phase.kernels:
             offsets.append([end + part * CACHE_LINE for part in range(phase.parts)])
@@ -58,7 +60,8 @@ def _runs_in(kernels: list[Kernel], part: Integer) -> Value | bool:
 class Emitter:
     def __init__(self, plan: Plan, target: Target, timed: bool) -> None:
         self._plan, self._target = plan, target
-        self._builder = Builder()
+        self._builder = Builder(target.fuses)
+        self._lookahead = Lookahead.of(plan.kernels)
         self._timers = dict(zip(plan.kernels, timer_offsets(plan)[0], strict=True)) if timed else {}
         self._attributes = (
             f'"min-legal-vector-width"="{8 * target.vector_bytes}" '
@@ -73,16 +76,19 @@ class Emitter:
         return str(self._builder)
 
     def _scratch(self) -> Value:
-        return self._builder.instruction(POINTER, f"alloca [{SCRATCH_BYTES} x i8], align 64")
+        return self._builder.instruction(POINTER, f"alloca [{SCRATCH_BYTES + 8} x i8], align 64")
 
     def _phase_function(self, name: str, phase: Phase) -> None:
         builder = self._builder
         with builder.function(name, VOID, PHASE_PARAMETERS, self._attributes) as arguments:
-            arena, rows, first_row, step, first_part, end_part = arguments
-            frame, scratch = Frame(builder, arena, rows, first_row, step, first_part=first_part), self._scratch()
-            builder.loop(
-                first_part, end_part, 1, lambda part, _: self._part(phase, frame, scratch, part)
-            )
+            arena, rows, next_rows, first_row, step, thread = arguments
+            frame = Frame(builder, arena, rows, next_rows, first_row, step, thread=thread)
+            scratch = self._scratch()
+            if phase.parts == phase.threads:
+                self._part(phase, frame, scratch, thread)
+                return
+            first, end = (phase.parts * each // phase.threads for each in (thread, thread + 1))
+            builder.loop(first, end, 1, lambda part, _: self._part(phase, frame, scratch, part))
 
     def _repeat(self, loop: Repeat, frame: Frame, body: Callable[[Frame], None]) -> None:
         builder = self._builder
@@ -128,25 +134,27 @@ class Emitter:
             if kernel.source_lane is not None:
                 emit_transpose(kernel, frame, spans, self._plan.lanes)
             else:
-                LoopNest(
-                    kernel, frame, spans, self._plan.lanes, self._target.registers, scratch
-                ).emit(part)
+                trickle = None
+                if self._lookahead and kernel in self._lookahead.stretches:
+                    parts = 1 if kernel.split is None else phase.parts
+                    cursor = scratch.offset("i8", SCRATCH_BYTES)
+                    trickle = self._lookahead.trickle(kernel, frame, part, parts, cursor)
+                nest = LoopNest(kernel, frame, spans, self._plan, self._target.registers, scratch)
+                nest.emit(part, trickle)
 
     @contextmanager
     def _timed(self, arena: Value, offset: Integer) -> Iterator[None]:
-        started = self._clock() if self._timers else None
+        started = read_clock(self._builder, self._target) if self._timers else None
         yield
         if started is not None:
             timer = arena.offset("i8", offset)
             self._builder.store(
-                self._clock() - started + self._builder.load(I64, timer, 8), timer, 8
+                read_clock(self._builder, self._target)
+                - started
+                + self._builder.load(I64, timer, 8),
+                timer,
+                8,
             )
-
-    def _clock(self) -> Value:
-        name = "llvm.readcyclecounter" if self._target.is_x86 else "llvm.readsteadycounter"
-        if self._target.is_x86:
-            self._builder.call("llvm.x86.sse2.lfence")
-        return self._builder.instruction(I64, self._builder.call_text(I64, name, []))
 
     def _run_function(self) -> None:
         """`run(arena, arrays, pool, epoch_rows, batch, position, steps)` gives the steps taken."""
@@ -167,14 +175,19 @@ class Emitter:
             def step(carried: Carried) -> tuple[Value, Carried]:
                 number, first_row, position = carried
                 rows = batch.at_most(epoch_rows - position)
-                self._phases(
-                    plan.phases, 0, pool, scratch, Frame(builder, arena, rows, first_row, number)
-                )
+                following = (position + rows < epoch_rows).select(position + rows, 0)
+                next_rows = (number + 1 < steps).select(batch.at_most(epoch_rows - following), 0)
+                frame = Frame(builder, arena, rows, next_rows, first_row, number)
+                phases = partial(self._phases, plan.phases, 0, scratch=scratch, frame=frame)
+                if plan.threads > 1 and plan.cycles < ALWAYS_WORTH_SHARING:
+                    record = arena.offset("i8", plan.arena_bytes - CACHE_LINE)
+                    paced_step(phases, pool, rows.equals(batch), record, self._target)
+                else:
+                    phases(pool)
                 again = number + 1 < steps
                 if plan.status is not None:
                     status = arena.offset("i8", plan.status.offset)
                     again &= builder.instruction(I32, f"load i32, {status}").equals(0)
-                following = (position + rows < epoch_rows).select(position + rows, 0)
                 return again, [number + 1, first_row + rows, following]
 
             builder.loop(0, plan.arrays, 1, note_address)
@@ -216,15 +229,22 @@ class Emitter:
 
     def _call_phase(self, name: str, phase: Phase, frame: Frame, pool: Value) -> None:
         builder = self._builder
-        step = (frame.arena, frame.rows, frame.first_row, frame.step)
-        parts, threads = builder.integer(phase.parts), builder.integer(phase.threads)
+        step = (frame.arena, frame.rows, frame.next_rows, frame.first_row, frame.step)
 
         def alone() -> None:
-            builder.call(name, *step, builder.integer(0), parts)
+            builder.loop(
+                0, phase.threads, 1, lambda t, _: builder.call(name, *step, builder.integer(t))
+            )
 
         def shared() -> None:
             share = builder.load(POINTER, pool.offset("i64", SHARE), 8)
-            builder.call(share, pool, Value(builder, POINTER, f"@{name}"), parts, threads, *step)
+            builder.call(
+                share,
+                pool,
+                Value(builder, POINTER, f"@{name}"),
+                builder.integer(phase.threads),
+                *step,
+            )
 
         if phase.threads == 1:
             alone()

@@ -41,10 +41,12 @@ class Frame:
     builder: Builder
     arena: Value
     rows: Value
+    next_rows: Value
+    """The rows of the next step, or 0 if this call has no more."""
     first_row: Value
     step: Value
     times: Mapping[Repeat, Integer] = field(default_factory=dict)
-    first_part: Integer = 0
+    thread: Integer = 0
     part: Integer = 0
     part_begins: Integer = 0
     """Where this part starts along the kernel's cut axis."""
@@ -60,7 +62,7 @@ class Frame:
     def start_of(self, buffer: Buffer) -> Value:
         if buffer.private is not None:
             dim, stride, reused = buffer.private
-            block = (self.first_part if reused else self.part) * stride + buffer.offset
+            block = (self.thread if reused else self.part) * stride + buffer.offset
             skipped = self.part_begins * (buffer.strides[dim] * buffer.dtype.itemsize)
             return self.arena.offset("i8", block - skipped)
         if not buffer.external:
@@ -240,12 +242,6 @@ class Point:
             builder.call(name, value, address, builder.constant(I32, 1), self.mask())
         else:
             builder.store(value, address, self._alignment(target, value.type))
-
-    def prefetch(self, access: Access) -> None:
-        """Ask for the cache line of an access. Its address need not be valid."""
-        builder = self.frame.builder
-        hints = [builder.constant(I32, hint) for hint in (0, 3, 1)]
-        builder.call("llvm.prefetch.p0", self.address(access), *hints)
 
 
 def writes_into_padding(access: Access, lane: int | None, extents: Sequence[Extent]) -> bool:

@@ -1,8 +1,9 @@
 """The native side of the thread pool: how a phase's parts are handed out and waited for.
 
-The calling thread posts each helper's share in that helper's own slot, runs its own share, and
-then runs any share that is still unclaimed. A helper that is asleep or has lost its core therefore
-holds nothing up, and one that is awake gets the same slice of the data in every step.
+The calling thread posts a numbered job to each helper and runs its own share. It then runs any
+share that is still unclaimed, so a helper that is asleep or has lost its core holds nothing up. One
+that is awake gets the same slice of the data in every step. Posts, claims and completions have a
+cache line each, so a phase moves just two lines between the cores.
 """
 
 from __future__ import annotations
@@ -21,12 +22,21 @@ from backpass.compiler.cpu.builder import (
     Value,
 )
 from backpass.compiler.cpu.machine import Target
-from backpass.compiler.cpu.pool_layout import ACTIVE, SLOT_WORDS, YIELD
+from backpass.compiler.cpu.pool_layout import (
+    ACTIVE,
+    CLAIM,
+    DONE,
+    PATIENCE,
+    POST,
+    POSTED,
+    SLOT_WORDS,
+    YIELD,
+)
 
 PHASE_PARAMETERS = (POINTER, I64, I64, I64, I64, I64)
-"""The arena, the row count, the first row, the step, the first part and the end of the parts."""
+"""The arena, the rows of this step and the next, the first row, the step, and the thread."""
 
-_IDLE, _POSTED, _CLAIMED = range(3)
+_SPINS_BEFORE_STEALING = 64
 _SPINS_BEFORE_YIELDING = 1 << 10
 _YIELDS_BEFORE_SLEEPING = 1 << 10
 
@@ -56,28 +66,29 @@ def _read(word: Value) -> Value:
     return word.builder.instruction(I64, f"load atomic i64, {word} acquire, align 8")
 
 
-def _publish(word: Value, number: int) -> None:
-    word.builder.write(f"store atomic i64 {number}, {word} release, align 8")
+def _publish(word: Value, number: Value) -> None:
+    word.builder.write(f"store atomic {number}, {word} release, align 8")
 
 
-def _run_if_posted(slot: Value) -> None:
+def _run_if_unclaimed(slot: Value, job: Value, thread: Integer) -> Value:
+    """Run a helper's share of a job, unless someone already has. Tells whether it was run here."""
     builder = slot.builder
 
     def run() -> None:
-        types = (POINTER, *PHASE_PARAMETERS)
-        job = [
-            builder.load(type, slot.offset("i64", word), 8) for word, type in enumerate(types, 1)
+        types = (POINTER, *PHASE_PARAMETERS[:-1])
+        call = [
+            builder.load(type, slot.offset("i64", POST + word), 8)
+            for word, type in enumerate(types, 1)
         ]
-        builder.call(*job)
-        _publish(slot, _IDLE)
+        builder.call(*call, builder.integer(thread))
+        _publish(slot.offset("i64", DONE), job)
 
-    def claim() -> None:
-        swap = builder.instruction(
-            VOID, f"cmpxchg {slot}, i64 {_POSTED}, i64 {_CLAIMED} acquire monotonic"
-        )
-        builder.when(builder.instruction(I1, f"extractvalue {{i64, i1}} {swap.name}, 1"), run)
-
-    builder.when(_read(slot).equals(_POSTED), claim)
+    swap = builder.instruction(
+        VOID, f"cmpxchg {slot.offset('i64', CLAIM)}, {job - 1}, {job} acquire monotonic"
+    )
+    won = builder.instruction(I1, f"extractvalue {{i64, i1}} {swap.name}, 1")
+    builder.when(won, run)
+    return won
 
 
 def _wait(pool: Value, target: Target, spins: Value) -> None:
@@ -91,29 +102,44 @@ def _wait(pool: Value, target: Target, spins: Value) -> None:
 
 
 def emit_share(builder: Builder, target: Target) -> None:
-    parameters = (POINTER, POINTER, I64, I64, *PHASE_PARAMETERS[:4])
-    with builder.function("share", VOID, parameters) as (pool, phase, parts, threads, *frame):
-
-        def slot_of(thread: Integer) -> Value:
-            return pool.offset("i64", thread * SLOT_WORDS)
+    """`share(pool, phase, threads, *frame)` runs a phase, and returns when all of it is done."""
+    parameters = (POINTER, POINTER, I64, *PHASE_PARAMETERS[:-1])
+    with builder.function("share", VOID, parameters) as (pool, phase, threads, *frame):
 
         def post(thread: Integer, _: Carried) -> None:
-            job = [phase, *frame, parts * thread // threads, parts * (thread + 1) // threads]
-            for word, value in enumerate(job, 1):
-                builder.store(value, slot_of(thread).offset("i64", word), 8)
-            _publish(slot_of(thread), _POSTED)
+            slot = pool.offset("i64", thread * SLOT_WORDS)
+            job = builder.load(I64, slot.offset("i64", POSTED), 8) + 1
+            builder.store(job, slot.offset("i64", POSTED), 8)
+            for word, value in enumerate([phase, *frame], 1):
+                builder.store(value, slot.offset("i64", POST + word), 8)
+            _publish(slot.offset("i64", POST), job)
 
         def finish(thread: Integer, _: Carried) -> None:
+            slot = pool.offset("i64", thread * SLOT_WORDS)
+            job = builder.load(I64, slot.offset("i64", POSTED), 8)
+            patience = builder.load(I64, slot.offset("i64", PATIENCE), 8)
+            builder.store(builder.integer(_SPINS_BEFORE_STEALING), slot.offset("i64", PATIENCE), 8)
+
+            def steal() -> None:
+                # A helper that has missed one job is not waited for at the next.
+                builder.when(
+                    _run_if_unclaimed(slot, job, thread),
+                    lambda: builder.store(builder.integer(0), slot.offset("i64", PATIENCE), 8),
+                )
+
             def poll(carried: Carried) -> tuple[Value, Carried]:
-                busy = _read(slot_of(thread)).compare("ne", _IDLE)
-                builder.when(busy, lambda: _wait(pool, target, carried[0]))
-                return busy, [carried[0] + 1]
+                (spins,) = carried
+                busy = _read(slot.offset("i64", DONE)).compare("ne", job)
+                builder.when(busy & spins.equals(patience), steal)
+                builder.when(
+                    busy & spins.compare("ne", patience), lambda: _wait(pool, target, spins)
+                )
+                return busy, [spins + 1]
 
             builder.repeat(poll, [builder.integer(0)])
 
         builder.loop(1, threads, 1, post)
-        builder.call(phase, *frame, builder.integer(0), parts // threads)
-        builder.loop(1, threads, 1, lambda thread, _: _run_if_posted(slot_of(thread)))
+        builder.call(phase, *frame, builder.integer(0))
         builder.loop(1, threads, 1, finish)
 
 
@@ -124,17 +150,21 @@ def emit_serve(builder: Builder, target: Target) -> None:
         slot = pool.offset("i64", thread * SLOT_WORDS)
 
         def poll(carried: Carried) -> tuple[Value, Carried]:
-            (spins,) = carried
-            posted = _read(slot).equals(_POSTED)
-            builder.when(posted, lambda: _run_if_posted(slot))
-            builder.when(posted ^ 1, lambda: _wait(pool, target, spins))
-            bored = spins > _SPINS_BEFORE_YIELDING + _YIELDS_BEFORE_SLEEPING
+            spins, seen = carried
+            job = _read(slot.offset("i64", POST))
+            idle = job.equals(seen)
+
+            def take() -> None:
+                _run_if_unclaimed(slot, job, thread)
+
+            builder.when(idle ^ 1, take)
+            builder.when(idle, lambda: _wait(pool, target, spins))
             (stay,) = builder.when(
-                bored,
+                idle & (spins > _SPINS_BEFORE_YIELDING + _YIELDS_BEFORE_SLEEPING),
                 lambda: [_read(pool.offset("i64", ACTIVE)).compare("ne", 0)],
                 [builder.constant(I1, 1)],
             )
-            return stay, [posted.select(builder.integer(0), spins + 1)]
+            return stay, [idle.select(spins + 1, 0), job]
 
-        builder.repeat(poll, [builder.integer(0)])
+        builder.repeat(poll, [builder.integer(0), builder.integer(0)])
         restore()

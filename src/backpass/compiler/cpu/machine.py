@@ -44,6 +44,15 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def fuses(self) -> bool:
+        """Whether it has a fused multiply-add."""
+        return (
+            not self.is_x86
+            or "+fma," in self.features
+            or (not self.features and self.vector_bytes > 16)
+        )
+
+    @property
     def registers(self) -> int:
         return 16 if self.is_x86 and self.vector_bytes < 64 else 32
 

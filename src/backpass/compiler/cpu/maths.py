@@ -26,8 +26,12 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
-    "float": _Format("i32", 32, 23, 127, 4.0, {"exp": 4, "log": 2, "sin": 3, "erf": 10}),
-    "double": _Format("i64", 64, 52, 1023, 6.0, {"exp": 10, "log": 6, "sin": 8, "erf": 32}),
+    "float": _Format(
+        "i32", 32, 23, 127, 4.0, {"exp": 4, "expm1": 5, "log": 2, "sin": 3, "erf": 10}
+    ),
+    "double": _Format(
+        "i64", 64, 52, 1023, 6.0, {"exp": 11, "expm1": 11, "log": 6, "sin": 8, "erf": 32}
+    ),
 }
 # Each constant is split so that a whole number times its first pieces is exact.
 _LN2 = (0.693359375, -2.1219444005469057e-4)
@@ -69,30 +73,36 @@ def _rounder(x: Value) -> float:
 
 
 def _exp_series(r: float) -> float:
-    """(e^r - 1 - r) / r^2."""
-    return math.fsum(r**k / math.factorial(k + 2) for k in range(20))
+    """(e^r - 1) / r."""
+    return math.fsum(r**k / math.factorial(k + 1) for k in range(20))
+
+
+def _twice_exp_series(r: float) -> float:
+    return 2 * _exp_series(r)
 
 
 def _exp_parts(x: Value) -> tuple[Value, Value]:
-    """(s, q) such that e^x = 2 s (1 + q). Halving the scale lets it reach the largest float."""
+    """(s, r) such that e^x = 2 s e^r. Halving the scale lets it reach the largest float."""
     form = _FORMATS[x.type.element]
     x = x.at_least((1 - form.bias) * math.log(2)).at_most((form.bias + 1.4) * math.log(2))
     rounder = _rounder(x) + form.bias - 1
     shifted = x.fma(1 / math.log(2), rounder)
-    whole = shifted - rounder
-    r = whole.fma(-_LN2[1], whole.fma(-_LN2[0], x))
+    whole, r = shifted - rounder, x
+    for piece in [math.log(2)] if x.builder.fuses and form.width == 32 else _LN2:
+        r = whole.fma(-piece, r)
     scale = _bits(shifted).binary("shl", form.mantissa).convert("bitcast", x.type.element)
-    return scale, _approximate(r, "exp", _exp_series, -0.35, 0.35).fma(r * r, r)
+    return scale, r
 
 
 def exp(x: Value) -> Value:
-    scale, q = _exp_parts(x)
-    return q.fma(2, 2) * scale
+    scale, r = _exp_parts(x)
+    return _approximate(r, "exp", _twice_exp_series, -0.347, 0.347).fma(r, 2) * scale
 
 
 def expm1(x: Value) -> Value:
-    scale, q = _exp_parts(x)
-    return scale.fma(q, scale - 0.5) * 2
+    scale, r = _exp_parts(x)
+    half = (scale * r).fma(_approximate(r, "expm1", _exp_series, -0.347, 0.347), scale - 0.5)
+    return half + half
 
 
 def tanh(x: Value) -> Value:

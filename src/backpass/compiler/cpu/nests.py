@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -10,10 +11,12 @@ from backpass.compiler import costs
 from backpass.compiler.cpu import operations
 from backpass.compiler.cpu.builder import Carried, Integer, Type, Value, larger
 from backpass.compiler.cpu.expressions import Frame, Point, Position, writes_into_padding
+from backpass.compiler.cpu.prefetch import Trickle
 from backpass.compiler.cpu.shuffles import fold_lanes
 from backpass.compiler.cpu.spans import Span
 from backpass.compiler.cpu.tiling import choose_tile, stores_inline
-from backpass.compiler.kernel import PART, Access, Kernel
+from backpass.compiler.kernel import PART, Access, Kernel, loads_in
+from backpass.compiler.plan import Plan
 
 Positions = dict[int, Position]
 
@@ -36,20 +39,22 @@ class LoopNest:
         kernel: Kernel,
         frame: Frame,
         spans: list[Span],
-        lanes: int,
+        plan: Plan,
         registers: int,
         scratch: Value,
     ) -> None:
         self.kernel, self.frame, self.spans, self.scratch = kernel, frame, spans, scratch
-        self.builder = frame.builder
+        self.builder, lanes = frame.builder, plan.lanes
+        self.trickle: Trickle | None = None
+        self.outgrows_cache = plan.arena_bytes > 1.5 * costs.CACHE
         self.tile = choose_tile(kernel, [span.lengths for span in spans], lanes, registers)
         self.lane = kernel.lane if kernel.inner is None else kernel.inner
         self.width = 1 if self.lane is None else costs.lanes_for(kernel.extents[self.lane], lanes)
         self.column_size = self.width if kernel.inner is None else 1
         self.term_exprs, self.store_exprs = kernel.term_exprs(), kernel.store_exprs()
 
-    def emit(self, part: Integer) -> None:
-        kernel, tile = self.kernel, self.tile
+    def emit(self, part: Integer, trickle: Trickle | None) -> None:
+        kernel, tile, self.trickle = self.kernel, self.tile, trickle
         if kernel.term is None:
             self._load_scalars()
         tiled = [axis for axis in (tile.row_axis, kernel.lane) if axis is not None]
@@ -137,6 +142,9 @@ class LoopNest:
         if self.kernel.term is None:
             self._store(self._point(block, 0, 0, {}))
             return
+        if self.trickle:
+            outputs = math.prod(max(span.lengths) for span in self.spans[: self.kernel.rank])
+            self.trickle(block.rows * block.columns * self.column_size / outputs)
         totals = self._reduce(block)
         if self.kernel.inner is not None:
             self._store_folded(block, totals)
@@ -163,16 +171,9 @@ class LoopNest:
         whole = block.columns - (block.valid is not None)
 
         def one(row: Integer, column: Integer, valid: Integer | None) -> None:
-            corner = dict(block.corner)
-            for axis, distance in (
-                (self.tile.row_axis, row),
-                (self.kernel.lane, column * self.width),
-            ):
-                if axis is not None:
-                    corner[axis] = Position(corner[axis].base + distance)
             parked = self.scratch.offset(str(type), row * block.columns + column)
             self._store(
-                self._point(_Block(corner, 1, 1, valid), 0, 0, {}),
+                self._point(self._cell(block, row, column, valid), 0, 0, {}),
                 self.builder.load(type, parked, 4),
             )
 
@@ -250,6 +251,8 @@ class LoopNest:
         def step(
             k: Integer, carried: Carried, ways: int = 1, valid: Integer | None = None
         ) -> Carried:
+            if isinstance(k, Value) and not at:
+                self._prefetch_stores(block, (k - span.begin) // size, max(span.lengths) // size)
             updated = list(carried)
             for way in range(ways):
                 own = slice(way * count, (way + 1) * count)
@@ -268,6 +271,32 @@ class LoopNest:
             return totals
         left = end - begin
         return self.builder.when(left > 0, lambda: step(begin, totals, valid=left), totals)
+
+    def _prefetch_stores(self, block: _Block, step: Value, steps: int) -> None:
+        """In each step of the reduction, ask for what one accumulator's stores will touch."""
+        kernel, size = self.kernel, block.rows * block.columns
+        if not self.outgrows_cache or kernel.inner is not None or 2 * steps < size:
+            return
+        accesses = loads_in(self.store_exprs) + kernel.writes()
+        large = {
+            access.buffer: access
+            for access in accesses
+            if access.covers(kernel.shape) and access.buffer.nbytes > costs.CACHE // 8
+            if not (access.buffer.private and access.buffer.private.reused)
+        }
+        cell = step.at_most(size - 1)
+        row = cell // block.columns
+        point = self._point(self._cell(block, row, cell - row * block.columns, None), 0, 0, {})
+        for access in large.values():
+            if access.contiguous_along(kernel.lane):
+                point.address(access).prefetch(level=1)
+
+    def _cell(self, block: _Block, row: Integer, column: Integer, valid: Integer | None) -> _Block:
+        corner = dict(block.corner)
+        for axis, distance in ((self.tile.row_axis, row), (self.kernel.lane, column * self.width)):
+            if axis is not None:
+                corner[axis] = Position(corner[axis].base + distance)
+        return _Block(corner, 1, 1, valid)
 
     def _add_terms(
         self,

@@ -64,7 +64,9 @@ def emit_transpose(kernel: Kernel, frame: Frame, spans: list[Span], lanes: int) 
     width, height = (costs.lanes_for(kernel.extents[a], lanes) for a in (source_axis, target_axis))
     last_row = frame.length(kernel.extents[target_axis]) - 1
     # Rows past the end are read again from the last one, unless they are harmless to read.
-    clamped = kernel.exact or kernel.extents[target_axis].size % height != 0
+    clamped = store.value.detail.buffer.external and (
+        kernel.exact or kernel.extents[target_axis].size % height != 0
+    )
 
     def block(at: dict[int, Position], length: int) -> None:
         rows = []

@@ -13,6 +13,8 @@ SCRATCH_BYTES = 2048
 _MOST_INLINE_CYCLES = 100.0
 """A tile's stores are written out once for each accumulator up to this cost, else as a loop."""
 _CODE_SIZE_WEIGHT = 1.0
+
+_ROW_START = 1.0
 _FMA_LATENCY = 4
 _HELD_IN_CACHE = 192 * 1024
 
@@ -83,6 +85,10 @@ class _TileSearch:
         self._lanes = lanes
         self._loads = loads_in(kernel.term_exprs())
         self._store_cycles = _store_cycles(kernel)
+        self._streams = sum(
+            len(access.axes) == kernel.rank
+            for access in loads_in(kernel.store_exprs()) + kernel.writes()
+        )
         self._term_cycles = 0.5
         if not kernel.is_contraction:
             self._term_cycles = costs.expr_cycles(kernel.term_exprs()) + costs.SIMPLE
@@ -145,7 +151,8 @@ class _TileSearch:
             stores = 1.5 * size + rows + 6
         elif size > 2 and size * self._store_cycles > _MOST_INLINE_CYCLES:
             stores += 1.5 * size + 2 * rows
-        return reduction + stores + 8
+        # Each row of each array that the stores touch is one more stream for the prefetchers.
+        return reduction + stores + 8 + _ROW_START * rows * self._streams
 
     def rows_outermost(self, axis: int | None) -> bool:
         """Walk along rows, as memory does, unless that rereads an operand too large to cache."""
