@@ -24,3 +24,18 @@ def data_dir():
     if not folder:
         pytest.skip("set BACKPASS_DATA to the folder of public data sets")
     return Path(folder)
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """A list that grows each time a program is not already in memory."""
+    from backpass.compiler.cpu import cache
+
+    requests, cached = [], cache.cached
+
+    def counting(description, build):
+        requests.append(description)
+        return cached(description, build)
+
+    monkeypatch.setattr(cache, "cached", counting)
+    return requests

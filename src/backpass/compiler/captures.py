@@ -24,9 +24,9 @@ from backpass.graph.parameter import Network, Parameter
 
 _ATOMS = (
     *(int, float, complex, str, bytes, range, type(None), np.generic, np.dtype, np.ufunc),
-    *(BuiltinFunctionType, CodeType, MemberDescriptorType, ModuleType, Parameter),
+    *(BuiltinFunctionType, MemberDescriptorType, Parameter),
 )
-"""Values that are not looked into. A module's attributes are found from the code that uses it."""
+"""Values that are not looked into."""
 _WRAPPERS = (MethodType, functools.partial, staticmethod, classmethod)
 _TRUSTED = {"backpass", "numpy", "builtins", "abc", "enum", "math", "functools", "typing"}
 _MOST_WATCHED = 512
@@ -58,11 +58,12 @@ class Surroundings:
         )
 
     def _reach(self) -> list[Any] | None:
-        found, seen = list(self._roots), set()
+        found, seen, modules = list(self._roots), set(), _ModuleAttributes()
         for value in found:
             if id(value) in seen or isinstance(value, _ATOMS):
                 continue
-            held = _held_by(value)
+            is_code = isinstance(value, CodeType | ModuleType)
+            held = modules.meet(value) if is_code else _held_by(value)
             if held is None or len(found) > _MOST_WATCHED:
                 return None
             seen.add(id(value))
@@ -82,7 +83,7 @@ def _held_by(value: Any) -> Iterable[Any] | None:
         return (*value, *value.values()) if len(value) < _MOST_WATCHED else None
     if isinstance(value, list | tuple | set | frozenset):
         return value if len(value) < _MOST_WATCHED else None
-    if isinstance(value, np.ndarray) or hasattr(type(value), "random"):
+    if isinstance(value, np.ndarray) or hasattr(type(value), "random"):  # Any generator.
         return None
     if hasattr(value, "__dict__") and not isinstance(value, _WRAPPERS):
         return type(value), *vars(value).values()
@@ -105,25 +106,33 @@ def _class_members(kind: type) -> Iterator[Any]:
 def _used_by(function: FunctionType) -> list[Any]:
     if _is_trusted(function.__globals__.get("__name__")):
         return [vars(function).get("__wrapped__"), vars(function).get("rule")]
-    global_names, attribute_names = _names(function.__code__)
+    global_names, _ = _names(function.__code__)
     used = [function.__code__, *map(function.__globals__.get, global_names)]
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):
             used.append(cell.cell_contents)
     used += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     used += vars(function).values()
-    return used + _module_attributes(used, attribute_names)
+    return used
 
 
-def _module_attributes(values: list[Any], names: tuple[str, ...]) -> list[Any]:
-    """What code that mentions these names can read from the Python modules among `values`."""
-    modules, found = [value for value in values if isinstance(value, ModuleType)], []
-    for module in modules:
-        if not _is_trusted(module.__name__):
-            members = [vars(module)[name] for name in names if name in vars(module)]
-            modules += [x for x in members if isinstance(x, ModuleType) and x not in modules]
-            found += members
-    return found
+class _ModuleAttributes:
+    """The attributes of the Python modules met so far that the code met so far mentions."""
+
+    def __init__(self) -> None:
+        self._modules: list[dict[str, Any]] = []
+        self._names: list[str] = []
+
+    def meet(self, value: CodeType | ModuleType) -> list[Any]:
+        if isinstance(value, CodeType):
+            names = _names(value)[1]
+            self._names += names
+            return [module[name] for module in self._modules for name in names if name in module]
+        if _is_trusted(value.__name__):
+            return []
+        module = vars(value)
+        self._modules.append(module)
+        return [module[name] for name in self._names if name in module]
 
 
 @functools.lru_cache(maxsize=1024)

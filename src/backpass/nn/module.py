@@ -26,6 +26,8 @@ InputSpec = tuple[tuple[int, ...], DType]
 def as_network_array(values: Any, float_dtype: DType) -> NDArray:
     """Data as a network is given it: floats in the network's own precision."""
     array = np.asarray(values)
+    if isinstance(values, np.ndarray) and hasattr(values, "mask") and values.mask.any():
+        array = np.where(values.mask, np.nan, array)  # What lies under a mask is no data.
     if array.dtype.kind == "f" or array.dtype == object:
         try:
             with np.errstate(over="ignore"):

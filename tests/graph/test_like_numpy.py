@@ -1,0 +1,116 @@
+"""One expression gives the same result on traced values as on NumPy arrays."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import backpass as bp
+from backpass.graph.trace import FLOAT64, as_tensor, evaluate_now
+
+s = np.s_
+PAIR = np.array([[0, -1], [2, 1]])
+
+
+def traced(function, x):
+    return evaluate_now(lambda: function(as_tensor(x)), FLOAT64)
+
+
+@pytest.fixture
+def x(rng):
+    return rng.normal(size=(3, 4, 5))
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *(s[1], s[-1, -4, 2], s[1:], s[::-1, 3:0:-2], s[:, 9:], s[:, -9:2], s[..., 0], s[()]),
+        *(s[None, ..., None, 1], s[np.int64(1), None], s[[2, 0, 2]], s[:, PAIR], s[PAIR, PAIR]),
+        *(s[PAIR, :, PAIR], s[1, :, [0, 4]], s[:, 1, [0, 4]], s[[0, 1], None, [1, 2]]),
+        *(s[..., [-1]], s[1:, [[0], [3]], [1, 2]], s[:, [0, 1], ..., [1, 2]]),
+    ],
+    ids=str,
+)
+def test_indexing(key, x):
+    np.testing.assert_array_equal(traced(lambda t: t[key], x), x[key], strict=True)
+
+
+EXPRESSIONS = [
+    lambda x: 2 - (+x) / 3 + 1 / (x * x + 1) * -x,
+    lambda x: x**3 + abs(x) ** 0.5 + 2**x + x**-2 + x**0,
+    lambda x: (x > 0) & ~(x >= 1) | (x <= -1) ^ (x != x[0]),
+    lambda x: (x > 0) * x + (x < 0) * 2,
+    lambda x: (x > 0).sum(1),
+    lambda x: (x > 0).mean(),
+    lambda x: (3 * x).astype(np.int32) / 2,
+    lambda x: np.arange(5) * x - np.ones((4, 1)),
+    lambda x: x @ x[0].T,
+    lambda x: x[0, 0] @ x.swapaxes(1, 2),
+    lambda x: x[:, None] @ x.transpose(0, 2, 1),
+    lambda x: np.ones(4) @ x @ x[0, 0],
+    lambda x: np.dot(x[0], x[1, 1]),
+    lambda x: np.outer(x[0], x[1, 1]),
+    lambda x: np.einsum("abc,dbc,ab->da", x, x, x[..., 0]),
+    lambda x: np.einsum("abc->ca", x),
+    lambda x: x.sum((0, -1), keepdims=True) + np.mean(x, axis=0) + x.var(0) + np.std(x),
+    lambda x: x.max(-1) - np.min(x, axis=2),
+    lambda x: x.argmax(1) + np.argmax(x),
+    lambda x: np.where(x > 1, np.nan, x).argmax(2),
+    lambda x: np.maximum(np.where(x > 1, np.nan, x), 0).max(0),
+    lambda x: np.clip(x, -1, 0.5) + x.clip(None, 0) + np.sign(x) + np.floor(x) + np.square(x),
+    lambda x: np.stack([x, np.zeros_like(x), np.ones_like(x)], -1),
+    lambda x: np.concatenate([x, np.ones((3, 1, 5))], axis=-2),
+    lambda x: np.pad(x, 1),
+    lambda x: np.expand_dims(x, -1).squeeze().reshape(-1, 2).ravel(),
+    lambda x: sum(row for row in x),
+]
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS, ids=lambda f: f.__code__.co_firstlineno)
+def test_operators_and_numpy_functions(expression, x):
+    result, expected = traced(expression, x), expression(x)
+    assert (result.shape, result.dtype.kind) == (expected.shape, expected.dtype.kind)
+    np.testing.assert_allclose(result, expected, rtol=1e-11)
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
+def test_softmax_family_is_stable(name, x):
+    x[0] *= 1e4
+    x[1, :, 0] = -np.inf
+    expected = getattr(special, name)(x, axis=-1)
+    np.testing.assert_allclose(getattr(bp, name)(x, axis=-1), expected, atol=1e-12)
+
+
+def test_functions_on_plain_arrays_keep_the_dtype():
+    assert bp.tanh(np.ones(2, np.float32)).dtype == np.float32
+    assert bp.tanh([1, 2]).dtype == np.float64
+    assert bp.one_hot([2, 0], 3).tolist() == [[0, 0, 1], [1, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("expression", "error", "message"),
+    [
+        (lambda x: x if x.sum() > 0 else -x, bp.TraceError, "bp.where"),
+        (lambda x: float(x.sum()), bp.TraceError, "no number yet"),
+        (lambda x: np.array([x, x]), bp.TraceError, "bp.stack"),
+        (lambda x: np.linalg.norm(x), bp.TraceError, "numpy.norm"),
+        (lambda x: x.__setitem__(0, 1), bp.TraceError, "in place"),
+        (lambda x: np.ones(5).__iadd__(x[0, 0]), bp.TraceError, "a = a \\+ b"),
+        (lambda x: x[x > 0], bp.TraceError, "mask"),
+        (lambda x: x[np.ones(2)], bp.TraceError, "integers"),
+        (lambda x: x[3], IndexError, "Index 3 .* length 3"),
+        (lambda x: x[[0], [4]], IndexError, "out of range"),
+        (lambda x: x[0, 0, 0, 0], bp.ShapeError, "Too many"),
+        (lambda x: x + x.T, bp.ShapeError, r"\(3, 4, 5\) and \(5, 4, 3\)"),
+        (lambda x: x @ x, bp.ShapeError, "cannot be multiplied"),
+        (lambda x: x.reshape(7, -1), bp.ShapeError, "cannot be reshaped"),
+        (lambda x: x.sum(3), bp.ShapeError, "no axis 3"),
+        (lambda x: bp.concatenate([x, x.T]), bp.ShapeError, "must agree"),
+        (lambda x: bp.einsum("abc,abc", x, x), bp.ShapeError, "->"),
+        (lambda x: x * np.array(["a"]), bp.DataError, "numbers"),
+        (lambda x: bp.one_hot([1, 2, 3], 3), bp.DataError, "0 to 2, but was given 3"),
+        (lambda x: bp.random_uniform(x.shape), bp.TraceError, "training step"),
+    ],
+)
+def test_mistakes_are_named(expression, error, message, x):
+    with pytest.raises(error, match=message):
+        traced(expression, x)
