@@ -5,7 +5,7 @@ import random
 import numpy as np
 
 import backpass as bp
-from backpass.compiler.cpu.program import Workspace, compile_loop
+from backpass.compiler.cpu.program import Workspace, compile_loop, request
 from backpass.compiler.loop import Loop, Place
 from backpass.graph.backward import backpropagate
 from backpass.graph.indexing import iota
@@ -52,8 +52,11 @@ class RandomGraph:
         self.rng = np.random.default_rng(seed)
         self.dtype = np.dtype(dtype)
         self.sizes = self.random.choice((SMALL, LARGE))
-        self.capacity = self.random.choice((1, 4, 10, 16, 37, 200, 2500)) if symbolic else 1
+        self.capacity = (
+            self.random.choice((1, 4, 10, 16, 37, 64, 200, 256, 2500)) if symbolic else 1
+        )
         self.rows = self.random.choice((self.capacity, self.random.randint(1, self.capacity)))
+        self.elastic = self.random.random() < 0.5
         self.inputs, self.arrays = [], []
         with Trace(self.dtype) as trace:
             lead = [ROWS] if symbolic else []
@@ -257,11 +260,15 @@ class RandomGraph:
 
         inputs, outputs = self.graph.inputs, self.graph.outputs
         loop = Loop(
-            self.graph, tuple(map(place, inputs)), tuple(map(place, outputs)), self.capacity
+            self.graph,
+            tuple(map(place, inputs)),
+            tuple(map(place, outputs)),
+            self.capacity,
+            self.elastic,
         )
         guarded = [Guarded(resolve(x.shape, self.rows), x.dtype) for x in outputs]
         results = [each.array for each in guarded]
-        Workspace(compile_loop(loop)).run((*self.arrays, *results), self.rows, self.rows)
+        Workspace(compile_loop(loop)).run(request(self.rows, self.rows), (*self.arrays, *results))
         assert all(each.untouched() for each in guarded), "a store went outside its array"
         return results
 

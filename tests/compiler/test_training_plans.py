@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -24,11 +25,7 @@ SHAPES = {
 
 
 def setup(widths, batch, rows=None):
-    layers = [
-        layer
-        for pair in zip(widths, widths[1:], strict=False)
-        for layer in (nn.Dense(*pair), nn.Tanh())
-    ]
+    layers = [layer for pair in pairwise(widths) for layer in (nn.Dense(*pair), nn.Tanh())]
     model = nn.Sequential(*layers[:-1])
     rng = np.random.default_rng(0)
     x = rng.normal(size=(rows or 2 * batch + 3, widths[0])).astype(np.float32)

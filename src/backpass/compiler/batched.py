@@ -15,6 +15,9 @@ from backpass.graph.primitive import placeholder
 from backpass.graph.tensor import ROWS, DType, NDArray, Rows, Shape, Tensor, resolve
 from backpass.graph.trace import Trace, as_tensor
 
+Shortcut = tuple[Callable[[], bool], Callable[[NDArray], NDArray]]
+"""A test of whether it still holds, and the function."""
+
 _CAPACITIES = (1, 4, 16, 64, 256, 1024, 4096)
 _CACHED_ELEMENTS = 1 << 20
 _SHAPES_KEPT = 32
@@ -103,7 +106,7 @@ class BatchedFunction:
         if rows < 0 or (len(arguments) > 1 and any(len(x) != rows for x in arguments)):
             function, structure = self._exactly(arguments)
             return tree.unflatten(structure, function(arguments))
-        capacity = min(1 << ((max(rows - 1, 0).bit_length() + 1) & ~1), self._largest)
+        capacity = self._capacity(rows)
         if capacity not in self._by_capacity:
             try:
                 self._by_capacity[capacity] = CompiledFunction(self._graph, self._trace, capacity)
@@ -114,6 +117,17 @@ class BatchedFunction:
             self._trace.run_checks(self._graph.inputs[: len(arguments)], arguments)
         results = self._by_capacity[capacity].map_rows(arguments)
         return results[0] if self._structure is None else tree.unflatten(self._structure, results)
+
+    def _capacity(self, rows: int) -> int:
+        """The next power of 4."""
+        return min(1 << ((max(rows - 1, 0).bit_length() + 1) & ~1), self._largest)
+
+    def shortcut(self, x: NDArray) -> Shortcut | None:
+        """A quicker way to repeat the call just made with `x`, on arrays of the same shape."""
+        if not self._largest or not self._reusable or self._trace.checks or self._structure:
+            return None
+        call = self._by_capacity[self._capacity(len(x))].for_rows(len(x), x.dtype)
+        return None if call is None else (self._surroundings.unchanged, call)
 
     def _exactly(self, arguments: Sequence[NDArray]) -> tuple[CompiledFunction, Any]:
         specs = tuple((argument.shape, argument.dtype) for argument in arguments)

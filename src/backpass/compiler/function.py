@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
-from backpass.compiler.cpu.program import Workspace, compile_loop
+from backpass.compiler.cpu.program import Workspace, compile_loop, request
 from backpass.compiler.loop import Loop, Place
 from backpass.graph.graph import Graph
-from backpass.graph.tensor import NDArray
+from backpass.graph.tensor import DType, NDArray
 from backpass.graph.trace import Trace, check_closed
+
+_ONE_STEP = request()
+_array_of = attrgetter("array")
 
 
 class CompiledFunction:
@@ -26,38 +31,53 @@ class CompiledFunction:
         inputs = (place,) * (len(graph.inputs) - implicit) + (Place.WHOLE,) * implicit
         self._capacity = capacity or 1
         self._program = compile_loop(
-            Loop(graph, inputs, (place,) * len(graph.outputs), self._capacity)
+            Loop(graph, inputs, (place,) * len(graph.outputs), self._capacity, elastic=True)
         )
         self._parameters = list(trace.parameters)
         self._captures = list(trace.captures.values())
         self._outputs = [(node.shape, node.dtype) for node in graph.outputs]
         self._idle: list[Workspace] = []
+        trace.implicit_values()  # Raises if a parameter has no value. None can lose one later.
 
     def __call__(self, arguments: Sequence[NDArray]) -> list[NDArray]:
         results = [np.empty(shape, dtype) for shape, dtype in self._outputs]
-        self._run((*arguments, *self._implicit(), *results), 1)
+        self._run(_ONE_STEP, arguments, results)
         return results
 
     def map_rows(self, arguments: Sequence[NDArray]) -> list[NDArray]:
         rows = len(arguments[0])
         results = [np.empty((rows, *shape[1:]), dtype) for shape, dtype in self._outputs]
         stretch = self._capacity * self._program.steps_between_returns
-        if 0 < rows <= stretch:
-            self._run((*arguments, *self._implicit(), *results), rows)
-            return results
         for start in range(0, rows, stretch):
             inputs = [array[start : start + stretch] for array in arguments]
             outputs = [array[start : start + stretch] for array in results]
-            self._run((*inputs, *self._implicit(), *outputs), len(inputs[0]))
+            self._run(self._request(len(inputs[0])), inputs, outputs)
         return results
 
-    def _implicit(self) -> list[NDArray]:
-        return [parameter.value for parameter in self._parameters] + self._captures
+    def for_rows(self, rows: int, dtype: DType) -> Callable[[NDArray], NDArray] | None:
+        """`map_rows` for one argument and one result, with all that can be settled beforehand."""
+        if not 0 < rows <= self._capacity * self._program.steps_between_returns:
+            return None
+        ((shape, result_dtype),) = self._outputs
+        result_shape: Any = (rows, *shape[1:])
+        steps, run = self._request(rows), self._run
 
-    def _run(self, arrays: tuple[NDArray, ...], rows: int) -> None:
+        def call(x: NDArray) -> NDArray:
+            result = np.empty(result_shape, result_dtype)
+            run(steps, (np.ascontiguousarray(x, dtype),), (result,))
+            return result
+
+        return call
+
+    def _request(self, rows: int) -> bytes:
+        return request(rows, self._capacity, 0, -(-rows // self._capacity))
+
+    def _run(self, steps: bytes, inputs: Sequence[NDArray], outputs: Sequence[NDArray]) -> None:
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self._program)
-        workspace.run(arrays, rows, self._capacity, 0, -(-rows // self._capacity))
+        workspace.run(
+            steps, (*inputs, *map(_array_of, self._parameters), *self._captures, *outputs)
+        )
         self._idle.append(workspace)

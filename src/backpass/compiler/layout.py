@@ -61,7 +61,6 @@ def choose_layouts(kernels: Sequence[Kernel], lanes: int) -> list[Kernel]:
                     _insert(result, _relayout(source, copies[key], lanes), loops, kernel)
                 access.buffer = copies[key]
         result.append(kernel)
-    _transpose_from_the_source(result)
     return without_dead_stores(result)
 
 
@@ -80,6 +79,7 @@ def _worth_packing(kernel: Kernel, access: Access) -> bool:
         kernel.is_contraction
         and buffer.external
         and len(buffer.extents) > 1
+        and (buffer.nbytes > costs.CACHE // 2 or buffer.extents[-1].size % 128 == 0)
         and volume(kernel.extents) * kernel.repeats >= _REUSE_WORTH_PACKING * volume(buffer.extents)
     )
 
@@ -91,29 +91,6 @@ def _relayout(source: Buffer, target: Buffer, lanes: int) -> Kernel:
     kernel.source_lane = source.lane if source.lane != target.lane else None
     kernel.cycles = costs.transpose_cycles(source.extents, source.lane, target.lane, lanes)
     return kernel
-
-
-def _transpose_from_the_source(kernels: Sequence[Kernel]) -> None:
-    """Where a copy of the batch is made only to be transposed, transpose the original."""
-    readers: defaultdict[Buffer, list[Kernel]] = defaultdict(list)
-    for kernel in kernels:
-        for access in kernel.reads():
-            readers[access.buffer].append(kernel)
-    for kernel in kernels:
-        store = kernel.stores[0]
-        users = readers[store.target.buffer]
-        if (
-            _pinned_lane(kernel) == kernel.lane
-            and kernel.exact
-            and store.target.covers(kernel.shape)
-            and len(users) == 1
-            and users[0].loops == kernel.loops
-            and users[0].source_lane is not None
-            and store.value.op == "load"
-            and store.value.detail.contiguous_along(kernel.lane)
-            and not kernel.extents[users[0].source_lane].per_row
-        ):
-            users[0].stores[0].value = store.value
 
 
 def _pinned_lane(kernel: Kernel) -> int | None:
@@ -203,6 +180,9 @@ class _Search:
             for access, lane in option.reads:
                 stored = self.buffer_lane(access.buffer, choice)
                 if stored != lane and stored is not None:
+                    if access.buffer in self._pinned_buffers or self._pinned[kernel] is not None:
+                        # Left as it lies, a caller's array would not even need copying.
+                        total += 2 * costs.vector_count(access.buffer.extents, stored, self._lanes)
                     changing = self.changes_in(access.buffer, kernel)
                     transposed[access.buffer, stored, lane] = repeats if changing else 1
             for buffer, lane in option.writes:

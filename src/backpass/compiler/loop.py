@@ -45,10 +45,12 @@ class Loop:
     inputs: tuple[Place, ...]
     outputs: tuple[Place | int, ...]
     capacity: int = 1
+    elastic: bool = False
+    """Steps are often far from full, so threads share out the rows in use, not the capacity."""
 
     def signature(self) -> str:
         """Text that is equal for two loops exactly when they compile to the same code."""
-        return f"{self.inputs}{self.outputs}{self.capacity}{_signature(self.graph)}"
+        return f"{self.inputs}{self.outputs}{self.capacity}{self.elastic}{_signature(self.graph)}"
 
 
 def _signature(graph: Graph) -> str:

@@ -29,8 +29,8 @@ class _Use(NamedTuple):
     first_kernel: int
     last_kernel: int
     writes: bool
-    cut: tuple[int, tuple[int, ...]] | None
-    """The axis that it is cut along, and where."""
+    cut: tuple[int, tuple[int, ...], int] | None
+    """The axis that it is cut along, where, and on multiples of what."""
 
 
 def plan_memory(phases: Sequence[Phase], kept: Sequence[Buffer], lanes: int, start: int) -> int:
@@ -125,7 +125,10 @@ def _uses(phases: Sequence[Phase]) -> defaultdict[Buffer, list[_Use]]:
             for writes, accesses in ((False, kernel.reads()), (True, kernel.writes())):
                 for access in accesses:
                     dim = owned_dim(kernel, access, kernel.split) if phase.parts > 1 else None
-                    cut = None if dim is None else (dim, phase.cuts(access.buffer.extents[dim]))
+                    cut = None
+                    if dim is not None:
+                        extent = access.buffer.extents[dim]
+                        cut = dim, phase.cuts(extent), phase.granules[extent]
                     uses[access.buffer].append(_Use(*lifetime, writes, cut))
     return uses
 
@@ -140,7 +143,7 @@ def _lay_out(buffer: Buffer, uses: Sequence[_Use], lanes: int) -> int:
     cut = uses[0].cut
     if buffer.place is not None or cut is None or any(use.cut != cut for use in uses):
         return _set_strides(buffer, sizes, lanes)
-    dim, cuts = cut
+    dim, cuts, _ = cut
     sizes[dim] = max(end - begin for begin, end in pairwise(cuts))
     one_phase = len({phase for use in uses for phase in use[:2]}) == 1
     stride = _set_strides(buffer, sizes, lanes) + (CACHE_LINE if one_phase else _GAP_BETWEEN_CORES)

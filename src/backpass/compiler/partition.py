@@ -32,8 +32,7 @@ _LONGEST_SUM = 1 << 12
 """A longer sum is cut into chunks for accuracy's and the cache's sake, whoever runs them."""
 
 
-def partition(kernels: Sequence[Kernel], lanes: int) -> tuple[list[Kernel], float]:
-    """The kernels with their cuts, and the cycles that a step should take on two cores."""
+def partition(kernels: Sequence[Kernel], lanes: int) -> list[Kernel]:
     cycles = sum(kernel.cycles * kernel.repeats for kernel in kernels)
     cuts = dict.fromkeys(kernels, Cut())
     if cycles >= _STEP_WORTH_SHARING:
@@ -52,7 +51,7 @@ def partition(kernels: Sequence[Kernel], lanes: int) -> tuple[list[Kernel], floa
         chunks = _chunk_count(extent, alike, cycles, lanes)
         for kernel in alike:
             kernel.chunks = chunks
-    return [piece for k in kernels for piece in _detach_stores(k, cuts[k], lanes)], cycles
+    return [piece for k in kernels for piece in _detach_stores(k, cuts[k], lanes)]
 
 
 def _chunk_count(extent: Extent, sums: Sequence[Kernel], cycles: float, lanes: int) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from backpass.compiler.copies import skip_copies
 from backpass.compiler.failures import Failure
 from backpass.compiler.kernel import Buffer, Kernel, volume
 from backpass.compiler.layout import choose_layouts
@@ -70,8 +71,8 @@ def make_plan(loop: Loop, vector_bytes: int, threads: int) -> Plan:
     loop, failures = simplify(loop)
     lowered = Lowering(loop)
     lanes = vector_bytes // _float_bytes(lowered.kernels)
-    kernels, _ = partition(choose_layouts(lowered.kernels, lanes), lanes)
-    phases = schedule(kernels, lanes, threads)
+    kernels = partition(skip_copies(choose_layouts(lowered.kernels, lanes)), lanes)
+    phases = schedule(kernels, lanes, threads, loop.elastic)
     kept = [buffer for buffer in lowered.inputs if buffer.place is Place.RESIDENT]
     kept += [lowered.status] if lowered.status else []
     arena_bytes = plan_memory(phases, kept, lanes, lowered.arrays * POINTER_BYTES)

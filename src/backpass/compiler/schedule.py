@@ -14,6 +14,9 @@ from backpass.compiler.sharing import granule, owned_dim
 
 _Conflicts: TypeAlias = dict[Kernel, list[tuple[Kernel, Access, Access]]]
 
+ELASTIC_ROWS = 4
+"""An elastic sample axis is rounded up to this, so that tiles leave few kinds of remainder."""
+
 _SHORTEST_PART = 48
 _CYCLES_WORTH_A_THREAD = 2_500
 
@@ -27,6 +30,7 @@ class Phase:
     kernels: list[Kernel] = field(default_factory=list)
     parts: int = 1
     threads: int = 1
+    elastic: bool = False
     granules: dict[Extent, int] = field(default_factory=dict)
 
     @property
@@ -42,9 +46,10 @@ class Phase:
         )
 
 
-def schedule(kernels: Sequence[Kernel], lanes: int, threads: int) -> list[Phase]:
+def schedule(kernels: Sequence[Kernel], lanes: int, threads: int, elastic: bool) -> list[Phase]:
     phases = [phase for phase in _phases(kernels, (), _conflicts(kernels)) if phase.kernels]
     for phase in phases:
+        phase.elastic = elastic
         _share_out(phase, lanes, threads)
     return phases
 
@@ -146,6 +151,7 @@ def _share_out(phase: Phase, lanes: int, threads: int) -> None:
         if kernel.split is not None:
             extent = kernel.extents[kernel.split]
             size = granule(kernel, kernel.split, lanes)
+            size = max(size, ELASTIC_ROWS) if phase.elastic and extent.per_row else size
             phase.granules[extent] = max(phase.granules.get(extent, 1), size)
             cycles += kernel.cycles * math.prod(
                 loop.length for loop in kernel.loops[len(phase.loops) :]

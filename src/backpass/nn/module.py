@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from backpass.compiler.batched import BatchedFunction
+from backpass.compiler.batched import BatchedFunction, Shortcut
 from backpass.errors import SettingError, TraceError
 from backpass.graph import tree
 from backpass.graph.elementwise import astype
@@ -18,6 +18,8 @@ from backpass.graph.views import broadcast_to
 from backpass.settings import check_count
 
 _KINDS_OF_INPUT_KEPT = 16
+_SHAPES_KEPT = 256
+_CACHES = ("_compiled", "_shortcuts", "_walked")
 
 InputSpec = tuple[tuple[int, ...], DType]
 """The shape of one sample of an input, and its dtype."""
@@ -62,12 +64,14 @@ class Module(Network):
 
     _parameters: dict[str, Parameter]
     _compiled: dict[Any, BatchedFunction]
+    _shortcuts: dict[Any, Shortcut | None]
+    _walked: dict[int, list[tuple[str, Any]]]
     _seen_inputs: list[InputSpec]
 
     def __new__(cls, *args: Any, **options: Any) -> Self:
         # Here and not in __init__, so that a subclass need not call it.
         module = super().__new__(cls)
-        vars(module).update(_parameters={}, _compiled={}, _seen_inputs=[])
+        vars(module).update(_parameters={}, _seen_inputs=[], **{name: {} for name in _CACHES})
         return module
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
@@ -78,9 +82,9 @@ class Module(Network):
             return self.forward(*map(self._traced_input, inputs), **options)
         # The usual call skips conversion, which would take longer than a small network does.
         if len(inputs) == 1 and type(x := inputs[0]) is np.ndarray and not options:
-            compiled = self._compiled.get(((x.shape[1:], x.ndim, x.dtype),))
-            if compiled is not None and x.flags.c_contiguous and compiled.current():
-                return compiled(inputs)
+            shortcut = self._shortcuts.get((x.shape, x.dtype))
+            if shortcut is not None and shortcut[0]():
+                return shortcut[1](x)
         return self._convert_and_call(inputs, options)
 
     def _convert_and_call(self, inputs: Sequence[Any], options: dict[str, Any]) -> Array:
@@ -106,7 +110,13 @@ class Module(Network):
                 self._compiled.clear()
             self._compiled[key] = compiled
             self.note_inputs(arrays)
-        return compiled(arrays)
+        result = compiled(arrays)
+        x = inputs[0] if len(inputs) == len(arrays) == 1 and not options else None
+        if type(x) is np.ndarray and x.dtype != object:
+            if len(self._shortcuts) > _SHAPES_KEPT:
+                self._shortcuts.clear()
+            self._shortcuts[x.shape, x.dtype] = compiled.shortcut(arrays[0])
+        return result
 
     def _traced_input(self, x: Any) -> Any:
         if isinstance(x, np.ndarray):
@@ -160,14 +170,28 @@ class Module(Network):
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_compiled": {}}
+        return {name: value for name, value in vars(self).items() if name not in _CACHES}
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         """Parameters and other attributes, by the names they take in a path."""
         yield from self._parameters.items()
         for name, value in vars(self).items():
-            if name not in ("_parameters", "_compiled", "_seen_inputs"):
+            if name not in ("_parameters", "_seen_inputs", *_CACHES):
                 yield name, value
+
+    def _contents(self) -> list[tuple[str, Any]]:
+        """What `_walk` finds, less plain settings. It is remembered unless a list could change."""
+        contents = self._walked.get(Network.revision)
+        if contents is None:
+            plain = (tuple, int, float, str, np.dtype, type(None))
+            walked = self._walk()
+            contents = [
+                (path, x) for path, x in walked if x is not self and not isinstance(x, plain)
+            ]
+            self._walked.clear()
+            if not any(isinstance(value, list | dict) for _, value in contents):
+                self._walked[Network.revision] = contents
+        return contents
 
     def _walk(self) -> Iterator[tuple[str, Any]]:
         """Everything in the network by path, each object once."""
@@ -188,15 +212,15 @@ class Module(Network):
 
     def parameters(self) -> dict[str, Parameter]:
         """Every parameter by its path, such as `"0.weight"`. A tied one appears once."""
-        return {path: value for path, value in self._walk() if isinstance(value, Parameter)}
+        return {path: value for path, value in self._contents() if isinstance(value, Parameter)}
 
     def loose_ends(self) -> list[Any]:
         ends: list[Any] = []
-        for _, value in self._walk():
+        for _, value in [("", self), *self._contents()]:
             if isinstance(value, Module):
                 if not type(value).__module__.startswith("backpass."):
                     ends.append(type(value))
-            elif not isinstance(value, Parameter | tuple | int | float | str | np.dtype | None):
+            elif not isinstance(value, Parameter):
                 ends.append(value)
         return ends
 

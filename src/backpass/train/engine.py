@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from backpass.compiler.cpu.program import Workspace, compile_loop
+from backpass.compiler.cpu.program import Workspace, compile_loop, request
 from backpass.graph.tensor import NDArray
 from backpass.train.dataset import Dataset
 from backpass.train.step import StateName, Step
@@ -64,4 +64,6 @@ class Engine:
         dtype = self.step.trace.float_dtype
         losses = np.empty(len(factors), dtype)
         arrays = (order, factors.astype(dtype), *data.arrays, losses)
-        return losses[: self.workspace.run(arrays, len(data), batch, position, len(factors))]
+        return losses[
+            : self.workspace.run(request(len(data), batch, position, len(factors)), arrays)
+        ]

@@ -180,6 +180,8 @@ class Trainer:
         engine.load_weights(self.seed, self.steps)
         steps = len(data) // batch
         steps = min(steps, engine.workspace.program.steps_between_returns)
+        engine.run(data, permutations(len(data), self.seed, 0, 1), np.ones(steps), batch, 0)
+        engine.workspace.reset_timers()  # The first steps find cold caches and sleeping threads.
         taken, spent = 0, 0.0
         while not taken or spent < seconds:
             order = permutations(len(data), self.seed, taken, 1)

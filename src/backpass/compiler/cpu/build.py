@@ -25,6 +25,7 @@ def build(loop: Loop, target: Target, threads: int, timed: bool) -> Entry:
             (buffer.offset, buffer.strides) if buffer.place is Place.RESIDENT else None
             for buffer in plan.inputs
         ],
+        "timers_start": plan.arena_bytes,
         "timers": [
             (number, phase.threads, str(kernel), timers[plan.kernels.index(kernel)])
             for number, phase in enumerate(plan.phases if timed else [])

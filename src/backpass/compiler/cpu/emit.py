@@ -126,7 +126,7 @@ class Emitter:
         builder.write(f"; {kernel}")
         timer = part * CACHE_LINE + self._timers[kernel][0] if self._timers else 0
         with builder.scope(), self._timed(frame.arena, timer):
-            spans = spans_of(kernel, phase, frame, part)
+            spans = spans_of(kernel, phase, frame, part, self._plan.lanes)
             if kernel.split is not None:
                 frame = replace(frame, part=part, part_begins=spans[kernel.split].begin)
             for access in kernel.reads() + kernel.writes():
@@ -157,11 +157,16 @@ class Emitter:
             )
 
     def _run_function(self) -> None:
-        """`run(arena, arrays, pool, epoch_rows, batch, position, steps)` gives the steps taken."""
+        """`run(request, arrays)` gives the steps taken. `program.py` packs the request."""
         builder, plan = self._builder, self._plan
-        parameters = (POINTER, POINTER, POINTER, I64, I64, I64, I64)
-        with builder.function("run", I64, parameters, self._attributes) as arguments:
-            arena, arrays, pool, epoch_rows, batch, first_position, steps = arguments
+        with builder.function("run", I64, (POINTER, POINTER), self._attributes) as (
+            request,
+            arrays,
+        ):
+            epoch_rows, batch, first_position, steps, pool, arena = (
+                builder.load(type, request.offset("i64", word))
+                for word, type in enumerate((I64, I64, I64, I64, POINTER, POINTER))
+            )
             scratch = self._scratch()
             restore = flush_denormals(builder, self._target)
 

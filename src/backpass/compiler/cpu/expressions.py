@@ -185,14 +185,31 @@ class Point:
     def address(self, access: Access) -> Value:
         """Where the first lane is; or, where the lanes are scattered, a vector of addresses."""
         element = memory_type(access.buffer.dtype)
+        start, row = self.frame.start_of(access.buffer), self._callers_row(access)
+        dims = list(zip(access.indices, access.buffer.strides, strict=True))
+        if row is not None:
+            last = self.frame.length(access.buffer.extents[0]) - 1
+            start = start.offset(element, row.at_most(last) * dims.pop(0)[1])
         flat = Index()
-        for index, stride in zip(access.indices, access.buffer.strides, strict=True):
+        for index, stride in dims:
             flat = flat.plus(index.times(stride))
         varying, fixed = self._linear(flat.terms, flat.offset)
-        first = self.frame.start_of(access.buffer).offset(element, varying).offset(element, fixed)
+        first = start.offset(element, varying).offset(element, fixed)
         if self._spread(access) and not access.contiguous_along(self.lane):
             return first.offset(element, self._across_lanes(flat.terms))
         return first
+
+    def _callers_row(self, access: Access) -> Value | None:
+        """The row of a caller's array that is wanted. A tile may want one past the last."""
+        buffer = access.buffer
+        if (
+            buffer.place is not Place.ROWS
+            or len(buffer.extents) < 2
+            or not buffer.extents[0].per_row
+        ):
+            return None
+        varying, fixed = self._linear(access.indices[0].terms, 0)
+        return self.frame.builder.integer(varying + fixed)
 
     def _spread(self, access: Access) -> bool:
         return self.width > 1 and access.varies_along(self.lane)
@@ -227,7 +244,9 @@ class Point:
             # The element may have been added to since it was last read.
             with self.frame.builder.scope():
                 value = self._load(store.target) + value
-        self.write(store.target, value)
+        row = self._callers_row(store.target)
+        in_use = row is None or row < self.frame.length(store.target.buffer.extents[0])
+        self.frame.builder.when(in_use, lambda: self.write(store.target, value))
 
     def write(self, target: Access, value: Value) -> None:
         builder = self.frame.builder

@@ -23,7 +23,7 @@ Trickle = Callable[[float], None]
 
 @dataclass(frozen=True)
 class Lookahead:
-    """The kernel that copies the batch in, and the stretch of it that each host kernel asks for."""
+    """The kernel that first reads the batch, and the stretch of it that each host kernel asks for."""
 
     gather: Kernel
     source: Access
@@ -34,8 +34,8 @@ class Lookahead:
         copies = [
             (kernel, access)
             for kernel in kernels
-            for access in loads_in(store.value for store in kernel.stores)
-            if kernel.sealed and access.buffer.external and _is_streamed(access)
+            for access in kernel.reads()
+            if access.buffer.external and _is_streamed(access)
         ]
         if not copies:
             return None
@@ -47,7 +47,7 @@ class Lookahead:
             and not kernel.loops
             and (kernel.split is None) == (gather.split is None)
         ]
-        rows = gather.extents[0].size if _has_rows(gather) else 1
+        rows = _rows(gather)
         if not hosts or not 4 * CACHE_LINE <= _row_bytes(source) * rows <= CACHE:
             return None
         total = sum(kernel.cycles for kernel in hosts)
@@ -58,8 +58,8 @@ class Lookahead:
         self, host: Kernel, frame: Frame, part: Integer, parts: int, cursor: Value
     ) -> Trickle:
         builder = frame.builder
-        rows = self.gather.extents[0].size if _has_rows(self.gather) else 1
-        by_rows = _has_rows(self.gather) and self.gather.split in (0, None)
+        rows, axis = _rows(self.gather), _row_axis(self.gather)
+        by_rows = axis is not None and self.gather.split in (axis, None)
         row_parts, column_parts = (parts, 1) if by_rows else (1, parts)
         own_rows, own_bytes = -(-rows // row_parts), -(-_row_bytes(self.source) // column_parts)
         # A row may start anywhere in a line, so steps are shortened to land on its last byte.
@@ -67,13 +67,13 @@ class Lookahead:
         begin, end = (round(share * own_rows * lines_a_row) for share in self.stretches[host])
         first_row, first_byte = (part * own_rows, 0) if by_rows else (0, part * own_bytes)
         last = ((frame.next_rows - first_row) * lines_a_row).at_most(end)
-        following = replace(frame, first_row=frame.first_row + frame.rows)
+        following = replace(frame, rows=frame.next_rows, first_row=frame.first_row + frame.rows)
         builder.store(builder.integer(begin), cursor, 8)
 
         def request(line: Integer, _: Carried) -> None:
             row = line // lines_a_row
-            corner = {axis: Position(0) for axis in range(self.gather.rank)}
-            corner |= {0: Position(row + first_row)} if _has_rows(self.gather) else {}
+            corner = dict.fromkeys(range(len(self.gather.extents)), Position(0))
+            corner |= {} if axis is None else {axis: Position(row + first_row)}
             point = Point(following, self.gather.extents, corner)
             point.evaluate(walk(self.source.lookups))
             byte = smaller((line - row * lines_a_row) * CACHE_LINE, own_bytes - 1) + first_byte
@@ -88,8 +88,12 @@ class Lookahead:
         return emit
 
 
-def _has_rows(gather: Kernel) -> bool:
-    return bool(gather.extents and gather.extents[0].per_row)
+def _row_axis(kernel: Kernel) -> int | None:
+    return next((axis for axis, extent in enumerate(kernel.extents) if extent.per_row), None)
+
+
+def _rows(kernel: Kernel) -> int:
+    return max((extent.size for extent in kernel.extents if extent.per_row), default=1)
 
 
 def _is_streamed(access: Access) -> bool:

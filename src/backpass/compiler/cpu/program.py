@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import mmap
+import struct
 from collections import OrderedDict
 from typing import Any
 
@@ -23,9 +24,16 @@ _CYCLES_BETWEEN_RETURNS = 1.5e8
 """About 50 ms, after which native code comes back to Python for Ctrl-C and progress."""
 _FAILURES = {kind.__name__: kind for kind in (IndexError, ConvergenceError)}
 _HUGE_PAGE = 2 << 20
-_RUN = ctypes.CFUNCTYPE(
-    ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p, *[ctypes.c_int64] * 4
-)
+_RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.py_object)
+
+
+def request(epoch_rows: int = 1, batch: int = 1, position: int = 0, steps: int = 1) -> bytes:
+    """Ask for `steps` steps, at least one. Packed, as ctypes is slow over each argument.
+
+    Steps take `batch` rows, but never cross the end of an epoch of `epoch_rows`. The first starts
+    `position` rows into one.
+    """
+    return struct.pack("4q", epoch_rows, batch, position, steps)
 
 
 class Program:
@@ -79,6 +87,7 @@ class Workspace:
         self.program = program
         self._arena = _zeroed_arena(program.facts["arena_bytes"])
         self._address = self._arena.ctypes.data
+        self._run, self._without_pool = program.run, struct.pack("2P", 0, self._address)
         self._threads = program.facts["threads"]
         offset = program.facts["status"]
         self._status = (
@@ -93,28 +102,19 @@ class Workspace:
         shape: Any = node.shape
         return np.ndarray(shape, node.dtype, self._arena, offset, byte_strides)
 
-    def run(
-        self,
-        arrays: tuple[NDArray, ...],
-        epoch_rows: int = 1,
-        batch: int = 1,
-        position: int = 0,
-        steps: int = 1,
-    ) -> int:
-        """Take up to `steps` steps, and return how many. Fewer means that the loop stopped itself.
+    def run(self, request: bytes, arrays: tuple[NDArray, ...]) -> int:
+        """Take the steps, and return how many. Fewer than asked means that the loop stopped itself.
 
         `arrays` are the inputs and then the outputs that are not resident: C-ordered, and of the
-        shapes and dtypes that the loop was built for. Steps take `batch` rows, but never cross the
-        end of an epoch of `epoch_rows`; the first starts `position` rows into one.
+        shapes and dtypes that the loop was built for.
         """
-        pool = POOL.borrow(self._threads) if self._threads > 1 else 0
-        try:
-            taken = self.program.run(
-                self._address, arrays, pool, epoch_rows, batch, position, steps
-            )
-        finally:
-            if pool:
+        if self._threads > 1 and (pool := POOL.borrow(self._threads)):
+            try:
+                taken = self._run(request + struct.pack("2P", pool, self._address), arrays)
+            finally:
                 POOL.give_back()
+        else:
+            taken = self._run(request + self._without_pool, arrays)
         if self._status is not None and self._status.value >= Status.FAILED:
             kind, message = self.program.facts["failures"][self._status.value - Status.FAILED]
             raise _FAILURES[kind](message)
@@ -123,6 +123,9 @@ class Workspace:
     @property
     def stopped(self) -> bool:
         return self._status is not None and self._status.value == Status.STOPPED
+
+    def reset_timers(self) -> None:
+        self._arena[self.program.facts["timers_start"] :] = 0
 
     def timers(self) -> tuple[list[tuple[int, int, str, list[int]]], int]:
         """Each kernel's phase, threads, description and ticks by part; and the ticks of it all."""

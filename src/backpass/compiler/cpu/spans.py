@@ -8,13 +8,10 @@ from itertools import pairwise
 
 from backpass.compiler.cpu.builder import Integer, Value, smaller
 from backpass.compiler.cpu.expressions import Frame
+from backpass.compiler.cpu.tiling import MOST_TILE_ROWS
 from backpass.compiler.kernel import Extent, Kernel
-from backpass.compiler.schedule import Phase
-
-
-def _cut(extent: Extent, granule: int, part: Integer, parts: int) -> Integer:
-    pieces = -(-extent.size // granule)
-    return smaller(part * pieces // parts * granule, extent.size)
+from backpass.compiler.schedule import ELASTIC_ROWS, Phase
+from backpass.compiler.sharing import granule
 
 
 @dataclass(frozen=True)
@@ -66,12 +63,24 @@ class Span:
             builder.when(wanted, lambda: body(position, leftover))  # noqa: B023
 
 
-def spans_of(kernel: Kernel, phase: Phase, frame: Frame, part: Integer) -> list[Span]:
-    spans = [Span(frame, extent, 0, extent.size, (extent.size,)) for extent in kernel.extents]
-    if kernel.split is not None and phase.parts > 1:
-        extent = kernel.extents[kernel.split]
-        granule = phase.granules[extent]
-        lengths = tuple(end - begin for begin, end in pairwise(phase.cuts(extent)))
-        begin, end = (_cut(extent, granule, each, phase.parts) for each in (part, part + 1))
-        spans[kernel.split] = Span(frame, extent, begin, end, lengths)
+def spans_of(kernel: Kernel, phase: Phase, frame: Frame, part: Integer, lanes: int) -> list[Span]:
+    spans = []
+    begin: Integer
+    for axis, extent in enumerate(kernel.extents):
+        if axis == kernel.split:
+            size, parts, own = phase.granules[extent], phase.parts, part
+            lengths = [end - begin for begin, end in pairwise(phase.cuts(extent))]
+        else:
+            size, parts, own = max(granule(kernel, axis, lanes), ELASTIC_ROWS), 1, 0
+            lengths = [extent.size]
+        pieces: Integer = -(-extent.size // size)
+        if phase.elastic and extent.per_row and extent.size % size == 0:
+            pieces = (frame.length(extent) + (size - 1)) // size
+            # As many as a tile has rows, to show every remainder that it can leave.
+            lengths = list(range(max(lengths), -1, -size)[:MOST_TILE_ROWS])
+        if parts == 1:
+            begin, end = 0, smaller(pieces * size, extent.size)
+        else:
+            begin, end = (smaller(p * pieces // parts * size, extent.size) for p in (own, own + 1))
+        spans.append(Span(frame, extent, begin, end, tuple(lengths)))
     return spans

@@ -10,6 +10,7 @@ from backpass.compiler import costs
 from backpass.compiler.kernel import Access, Kernel, loads_in, volume
 
 SCRATCH_BYTES = 2048
+MOST_TILE_ROWS = 16
 _MOST_INLINE_CYCLES = 100.0
 """A tile's stores are written out once for each accumulator up to this cost, else as a loop."""
 _CODE_SIZE_WEIGHT = 1.0
@@ -113,7 +114,7 @@ class _TileSearch:
         return [
             (rows, columns)
             for columns in widths
-            for rows in range(1, min(max(self._rows(axis)), 16) + 1)
+            for rows in range(1, min(max(self._rows(axis)), MOST_TILE_ROWS) + 1)
             if rows * columns == 1
             or (rows * columns <= most and rows * columns + min(rows, columns) < self._registers)
         ]
@@ -121,11 +122,12 @@ class _TileSearch:
     def cycles(self, axis: int | None, rows: int, columns: int) -> float:
         row_tiles = _tile_counts(self._rows(axis), rows)
         column_tiles = _tile_counts(self._columns, columns)
-        repeats = volume(
+        repeats: float = volume(
             extent
             for each, extent in enumerate(self._kernel.shape)
             if each not in (axis, self._kernel.lane)
         )
+        repeats /= len(self._rows(axis)) * len(self._columns)
         total = 0.0
         for height, row_count in row_tiles.items():
             for width, column_count in column_tiles.items():
