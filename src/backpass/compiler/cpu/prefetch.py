@@ -23,7 +23,7 @@ Trickle = Callable[[float], None]
 
 @dataclass(frozen=True)
 class Lookahead:
-    """The kernel that first reads the batch, and the stretch of it that each host kernel asks for."""
+    """The kernel that first reads the batch, and the stretch that each host kernel asks for."""
 
     gather: Kernel
     source: Access
