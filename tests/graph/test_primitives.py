@@ -45,6 +45,10 @@ CASES = {
     "take": lambda a, b, c: bp.take(a, INDICES, axis=1),
     "scatter_add": lambda a, b, c: bp.scatter_add(a, INDICES, 4),
     "call": lambda a, b, c: bp.softmax(a),
+    "windows": lambda a, b, c: bp.windows(a[..., None], [2]),
+    "overlap_add": lambda a, b, c: bp.grad(lambda x: (bp.windows(x, [2]) ** 3).sum())(a) / 9,
+    "scan": lambda a, b, c: bp.scan(lambda h, x: (bp.tanh(h * x), h), b[0], a)[1],
+    "settled": lambda a, b, c: bp.fixed_point(lambda h: bp.tanh(0.1 * h * b + a), c),
 }
 TOO_COARSE_FOR_DIFFERENCES = {"cast"}
 
