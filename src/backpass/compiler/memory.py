@@ -33,9 +33,15 @@ class _Use(NamedTuple):
     """The axis that it is cut along, where, and on multiples of what."""
 
 
-def plan_memory(phases: Sequence[Phase], kept: Sequence[Buffer], lanes: int, start: int) -> int:
-    """Give every buffer strides and an offset past `start`, and return the arena's size."""
+def plan_memory(
+    phases: Sequence[Phase], kept: Sequence[Buffer], lanes: int, start: int, guarded: bool
+) -> tuple[int, list[int]]:
+    """Give every buffer strides and an offset past `start`; return the arena's size and its guards.
+
+    A `guarded` arena reuses no memory, and leaves a line that nothing may write round each block.
+    """
     uses = _uses(phases)
+    guards: list[int] = []
     for buffer in dict.fromkeys([*kept, *(buffer for buffer in uses if buffer.kept)]):
         uses[buffer].append(_Use(0, len(phases), 0, 0, False, None))
 
@@ -53,11 +59,20 @@ def plan_memory(phases: Sequence[Phase], kept: Sequence[Buffer], lanes: int, sta
         for b, own in uses.items()
     }
     for buffer, (first, last) in sorted(lifetimes.items(), key=lambda item: item[1][0]):
-        size = _lay_out(buffer, uses[buffer], lanes)
+        size = _lay_out(buffer, uses[buffer], lanes, guarded)
         if buffer.external or not buffer.extents or (buffer.private and buffer.private.reused):
             continue
         free = [slot for slot in slots if slot[0] >= size >= _WORTH_REUSING and slot[2] < first]
-        if free:
+        if guarded:
+            buffer.offset, block = (
+                end + CACHE_LINE,
+                buffer.private.stride if buffer.private else size,
+            )
+            padding = _GAP_BETWEEN_CORES if buffer.private else 0
+            ends = range(buffer.offset + block - padding, buffer.offset + size + 1, max(block, 1))
+            guards += [end, *ends]
+            end += size + 2 * CACHE_LINE
+        elif free:
             slot = min(free)
             buffer.offset, slot[2] = slot[1], last
         else:
@@ -74,7 +89,7 @@ def plan_memory(phases: Sequence[Phase], kept: Sequence[Buffer], lanes: int, sta
         if kernel.source_lane is not None and kernel.lane is not None
         if not (buffer := kernel.stores[0].value.detail.buffer).external
     ]
-    return _round_up(end + lanes * max([8, *rows]), CACHE_LINE) + CACHE_LINE
+    return _round_up(end + lanes * max([8, *rows]), CACHE_LINE) + CACHE_LINE, guards
 
 
 def _place_reused(
@@ -137,7 +152,7 @@ def _round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def _lay_out(buffer: Buffer, uses: Sequence[_Use], lanes: int) -> int:
+def _lay_out(buffer: Buffer, uses: Sequence[_Use], lanes: int, guarded: bool) -> int:
     """Set the strides, and return the size in bytes."""
     sizes = [extent.size for extent in buffer.extents]
     cut = uses[0].cut
@@ -145,7 +160,7 @@ def _lay_out(buffer: Buffer, uses: Sequence[_Use], lanes: int) -> int:
         return _set_strides(buffer, sizes, lanes)
     dim, cuts, _ = cut
     sizes[dim] = max(end - begin for begin, end in pairwise(cuts))
-    one_phase = len({phase for use in uses for phase in use[:2]}) == 1
+    one_phase = not guarded and len({phase for use in uses for phase in use[:2]}) == 1
     stride = _set_strides(buffer, sizes, lanes) + (CACHE_LINE if one_phase else _GAP_BETWEEN_CORES)
     buffer.private = Private(dim, stride, reused=one_phase)
     return stride * (len(cuts) - 1)

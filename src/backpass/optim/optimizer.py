@@ -102,19 +102,17 @@ class Optimizer(ABC):
         `factor` is this step's value of the schedule.
         """
         common, shared = self.begin_step(shared)
-        updated = {}
+        rates = {pattern: factor * setting(rate) for pattern, rate in self.rates.items()}
+        usual, updated = factor * setting(self.rate), {}
         for path, gradient in self._clipped(gradients).items():
             weight = weights[path]
-            rate = astype(factor * self._rate_for(path), weight.dtype)
+            own = (rate for pattern, rate in rates.items() if matches(path, pattern))
+            rate = astype(next(own, usual), weight.dtype)
             if not any(matches(path, pattern) for pattern in self.spare):
                 gradient = self._penalised(gradient, weight)
                 weight = self.decayed(weight, rate)
             updated[path] = self.update(weight, gradient, states[path], rate, common)
         return updated, shared
-
-    def _rate_for(self, path: str) -> Array:
-        own = (rate for pattern, rate in self.rates.items() if matches(path, pattern))
-        return setting(next(own, self.rate))
 
     def _clipped(self, gradients: Mapping[str, Array]) -> Mapping[str, Array]:
         if self.clip_value is not None:
