@@ -5,7 +5,8 @@ import pytest
 
 import backpass as bp
 from backpass.graph import elementwise
-from backpass.graph.graph import topological_order
+from backpass.graph.calls import inline_calls
+from backpass.graph.graph import Graph
 from backpass.graph.primitive import PRIMITIVES
 
 INDICES = np.array([2, 0, 2])
@@ -69,7 +70,8 @@ def test_first_and_second_derivatives(name, arrays):
 
     def cost(*values):
         out = CASES[name](*values)
-        used.update(node.op.name for node in topological_order([out]))
+        graph = Graph([], [out])
+        used.update(node.op.name for node in [*graph.nodes, *inline_calls(graph).nodes])
         return bp.sin(out).sum()
 
     bp.check_gradient(cost, *arrays, argnums=(0, 1, 2) if name == "multiply_add" else (0, 1))
