@@ -47,11 +47,13 @@ BINARY = (
 class RandomGraph:
     """Each output, and the gradient of a mix of them all with respect to every float input."""
 
-    def __init__(self, seed, dtype, symbolic):
+    def __init__(self, seed, dtype, symbolic, empty=False, special=()):
+        self.special = special
         self.random = random.Random(seed)
         self.rng = np.random.default_rng(seed)
         self.dtype = np.dtype(dtype)
         self.sizes = self.random.choice((SMALL, LARGE))
+        self.sizes += (0, 0, 1, 1) if empty else ()
         self.capacity = (
             self.random.choice((1, 4, 10, 16, 37, 64, 200, 256, 2500)) if symbolic else 1
         )
@@ -63,9 +65,9 @@ class RandomGraph:
             values = [self.new_input(self.fitting(lead + self.some_sizes(0 if symbolic else 1)))]
             for _ in range(self.random.randint(2, 9)):
                 x = self.random.choice(values[-3:])
-                values.append(self.random.choice(self.steps())(x, values))
+                values.append(self.random.choice(self.steps(0 in x.shape))(x, values))
             outputs = [values[-1], self.random.choice(values)]
-            cost = sum(bp.sin(x).mean() for x in outputs)
+            cost = sum(bp.sin(x).sum() / (1 + self.size(x.shape)) for x in outputs)
             outputs += backpropagate(cost, [x for x in self.inputs if x.dtype.kind == "f"])
         self.graph = trace.close(self.inputs, [self.rows_first(x) for x in outputs])
 
@@ -90,7 +92,9 @@ class RandomGraph:
         stored = tuple(shape[axis] for axis in order)
         size = resolve(stored, self.rows)
         if below is None:
-            array = self.rng.normal(size=size).astype(self.dtype)
+            array = np.array(self.rng.normal(size=size), self.dtype)
+            if self.special and array.size and self.random.random() < 0.4:
+                array.flat[self.rng.integers(array.size)] = self.random.choice(self.special)
         else:
             array = self.rng.integers(0, below, size, self.random.choice((np.int32, np.int64)))
         self.arrays.append(np.asarray(array))
@@ -101,7 +105,17 @@ class RandomGraph:
         axes = [axis for axis in range(x.ndim) if not self.is_rows(x, axis)]
         return self.random.choice(axes) if axes else None
 
-    def steps(self):
+    def steps(self, empty):
+        if empty:  # An empty axis has no maximum or window, and nothing to take from.
+            return (
+                self.unary,
+                self.binary,
+                self.product,
+                self.total,
+                self.transpose,
+                self.pad,
+                self.concatenate,
+            )
         return (
             *[self.unary, self.binary, self.product, self.reduce] * 2,
             self.transpose,
@@ -138,7 +152,7 @@ class RandomGraph:
         self.random.shuffle(right)
         self.random.shuffle(result)
         other = self.new_input([lengths[label] for label in right])
-        scale = self.size([lengths[label] for label in shared if label not in kept]) ** -0.5
+        scale = (1 + self.size([lengths[label] for label in shared if label not in kept])) ** -0.5
         return bp.einsum(f"{left},{''.join(right)}->{''.join(result)}", x, other) * scale
 
     def reduce(self, x, _):
@@ -148,6 +162,9 @@ class RandomGraph:
             x = x + self.new_input(x.shape)  # Near ties would make the gradient a matter of luck.
         reduced = kind(x, axes, keepdims=True)
         return self.random.choice((x - 0.5 * reduced, reduced, kind(x, axes)))
+
+    def total(self, x, _):
+        return x.sum([axis for axis in range(x.ndim) if self.random.random() < 0.5]) * 0.1
 
     def transpose(self, x, _):
         return bp.transpose(x, self.random.sample(range(x.ndim), x.ndim))
@@ -249,7 +266,13 @@ class RandomGraph:
         return self.random.choice((last, ys, ys + bp.expand_dims(last, axis)))
 
     def fixed_point(self, x, _):
-        if self.dtype != np.float64 or not x.ndim or self.is_rows(x, -1) or x.shape[-1] > 130:
+        if (
+            self.special
+            or self.dtype != np.float64
+            or not x.ndim
+            or self.is_rows(x, -1)
+            or x.shape[-1] > 130
+        ):
             return x
         weight = self.new_input([x.shape[-1]] * 2) * (0.1 * x.shape[-1] ** -0.5)
         return bp.fixed_point(lambda h: bp.tanh(h @ weight + x), bp.zeros_like(x), tolerance=1e-13)
@@ -276,7 +299,7 @@ class RandomGraph:
         tolerance = 1e-10 if self.dtype == np.float64 else 2e-4
         results = self.compiled()
         for got, expected in zip(results, self.graph.evaluate(self.arrays), strict=True):
-            scale = np.abs(expected).max(initial=1e-3)
+            scale = np.abs(expected[np.isfinite(expected)]).max(initial=1e-3)
             np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * scale)
         return results
 

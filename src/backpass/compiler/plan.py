@@ -9,6 +9,7 @@ from backpass.compiler.copies import skip_copies
 from backpass.compiler.failures import Failure
 from backpass.compiler.kernel import Buffer, Kernel, volume
 from backpass.compiler.layout import choose_layouts
+from backpass.compiler.limits import MOST_KERNELS, check_graph, check_memory, check_size
 from backpass.compiler.loop import Loop, Place
 from backpass.compiler.lowering import Lowering
 from backpass.compiler.memory import plan_memory
@@ -34,6 +35,7 @@ class Plan:
     arena_bytes: int
     lanes: int
     failures: list[Failure]
+    guards: list[int]
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -67,15 +69,18 @@ def _float_bytes(kernels: Sequence[Kernel]) -> int:
     return max(work, key=work.__getitem__).itemsize
 
 
-def make_plan(loop: Loop, vector_bytes: int, threads: int) -> Plan:
+def make_plan(loop: Loop, vector_bytes: int, threads: int, guarded: bool = False) -> Plan:
     loop, failures = simplify(loop)
+    check_graph(loop)
     lowered = Lowering(loop)
+    check_size(len(lowered.kernels), MOST_KERNELS, "kernels")
     lanes = vector_bytes // _float_bytes(lowered.kernels)
     kernels = partition(skip_copies(choose_layouts(lowered.kernels, lanes)), lanes)
     phases = schedule(kernels, lanes, threads, loop.elastic)
     kept = [buffer for buffer in lowered.inputs if buffer.place is Place.RESIDENT]
     kept += [lowered.status] if lowered.status else []
-    arena_bytes = plan_memory(phases, kept, lanes, lowered.arrays * POINTER_BYTES)
+    arena_bytes, guards = plan_memory(phases, kept, lanes, lowered.arrays * POINTER_BYTES, guarded)
+    check_memory(arena_bytes)
     return Plan(
-        phases, lowered.inputs, lowered.status, lowered.arrays, arena_bytes, lanes, failures
+        phases, lowered.inputs, lowered.status, lowered.arrays, arena_bytes, lanes, failures, guards
     )

@@ -12,14 +12,15 @@ from backpass.compiler.loop import Loop, Place
 from backpass.compiler.plan import make_plan
 
 
-def build(loop: Loop, target: Target, threads: int, timed: bool) -> Entry:
-    plan = make_plan(loop, target.vector_bytes, threads)
+def build(loop: Loop, target: Target, threads: int, timed: bool, guarded: bool = False) -> Entry:
+    plan = make_plan(loop, target.vector_bytes, threads, guarded)
     timers, timers_end = timer_offsets(plan)
     facts = {
         "arena_bytes": timers_end if timed else plan.arena_bytes,
         "threads": plan.threads,
         "cycles": plan.cycles,
         "status": plan.status and plan.status.offset,
+        "guards": plan.guards,
         "failures": plan.failures,
         "residents": [
             (buffer.offset, buffer.strides) if buffer.place is Place.RESIDENT else None

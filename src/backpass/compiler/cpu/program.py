@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import mmap
+import os
 import struct
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,13 +18,15 @@ from backpass.compiler.cpu.machine import LoadedCode, Target, current_target
 from backpass.compiler.cpu.threads import POOL, get_threads
 from backpass.compiler.loop import Loop, Status
 from backpass.errors import ConvergenceError
-from backpass.graph.parameter import aligned_empty
+from backpass.graph.parameter import ALIGNMENT, aligned_empty
 from backpass.graph.tensor import NDArray, Tensor
 
 _PROGRAMS_KEPT_LOADED = 128
 _CYCLES_BETWEEN_RETURNS = 1.5e8
 """About 50 ms, after which native code comes back to Python for Ctrl-C and progress."""
 _FAILURES = {kind.__name__: kind for kind in (IndexError, ConvergenceError)}
+_GUARD_BYTE = 0xFF
+"""It makes NaN, so a guard that is read shows up in the results."""
 _HUGE_PAGE = 2 << 20
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.py_object)
 
@@ -52,13 +56,14 @@ _loaded: OrderedDict[str, Program] = OrderedDict()
 def compile_loop(loop: Loop, *, timed: bool = False) -> Program:
     """The program for `loop`: from memory, from the disk cache, or else newly built."""
     target, threads = current_target(), get_threads()
-    description = f"{target} {threads} {timed} {loop.signature()}"
+    guarded = bool(os.environ.get("BACKPASS_CHECK"))
+    description = f"{target} {threads} {timed} {guarded} {loop.signature()}"
 
     def build() -> cache.Entry:
         # A warm cache never needs the passes, so it does not pay for importing them.
         from backpass.compiler.cpu.build import build
 
-        return build(loop, target, threads, timed)
+        return build(loop, target, threads, timed, guarded)
 
     program = _loaded.pop(description, None) or Program(*cache.cached(description, build), target)
     _loaded[description] = program
@@ -80,6 +85,20 @@ def _zeroed_arena(size: int) -> NDArray:
     return raw[-raw.ctypes.data % _HUGE_PAGE :][:size]
 
 
+def _guarded(run: Callable[..., int], arena: NDArray, guards: list[int]) -> Any:
+    """`run`, followed by a check that it wrote to none of the lines between buffers."""
+    zones = np.add.outer(guards, np.arange(ALIGNMENT))
+    arena[zones] = _GUARD_BYTE
+
+    def checked(*arguments: Any) -> int:
+        taken = run(*arguments)
+        if (arena[zones] != _GUARD_BYTE).any():
+            raise AssertionError("Compiled code wrote outside a buffer. This is a bug in backpass.")
+        return taken
+
+    return checked
+
+
 class Workspace:
     """One arena for a program. Only one thread may use it at a time."""
 
@@ -89,6 +108,8 @@ class Workspace:
         self._address = self._arena.ctypes.data
         self._run, self._without_pool = program.run, struct.pack("2P", 0, self._address)
         self._threads = program.facts["threads"]
+        if program.facts["guards"]:
+            self._run = _guarded(program.run, self._arena, program.facts["guards"])
         offset = program.facts["status"]
         self._status = (
             None if offset is None else ctypes.c_int32.from_address(self._address + offset)
