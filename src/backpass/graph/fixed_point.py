@@ -81,24 +81,27 @@ def fixed_point(
         check_number("tolerance", default if tolerance is None else tolerance, above=0),
         check_count("max_iterations", max_iterations),
     )
-    advice = (
-        f"did not settle within {max_iterations} iterations. Raise max_iterations or tolerance, or "
-        "make the function contract: use smaller recurrent weights, or damp it as (h + f(h)) / 2."
+    return _equilibrium(function, start, 1.0, limits, "A fixed point")
+
+
+def _equilibrium(
+    function: Callable[[Tensor], Array],
+    start: Tensor,
+    floor: float,
+    limits: tuple[float, int],
+    subject: str,
+) -> Tensor:
+    message = (
+        f"{subject} did not settle within {limits[1]} iterations. Raise max_iterations or "
+        "tolerance, or make the function contract: use smaller recurrent weights, or damp it as "
+        "(h + f(h)) / 2."
     )
     step, outer = trace_subgraph(
         lambda h: loop_state([h], None, function(h), "fixed_point"), [start]
     )
 
     def solve(first: Tensor, *others: Tensor) -> list[Tensor]:
-        return [
-            _relax(
-                lambda h: step.replay([h, *others])[0],
-                first,
-                1.0,
-                *limits,
-                f"A fixed point {advice}",
-            )
-        ]
+        return [_relax(lambda h: step.replay([h, *others])[0], first, floor, *limits, message)]
 
     def rule(deltas: Sequence[Tensor], results: Sequence[Tensor], inputs: Sequence[Tensor]) -> Any:
         arguments = [IDENTITY.node(x) for x in (results[0], *inputs[1:])]
@@ -107,7 +110,8 @@ def fixed_point(
         def update(z: Tensor) -> Any:
             return deltas[0] + pull_back([(following, z)], arguments[:1], arguments)[0]
 
-        z = _relax(update, deltas[0], 1e-30, *limits, f"The gradient of a fixed point {advice}")
+        # A bare loop has no derivative, so a second gradient would silently leave z out.
+        z = _equilibrium(update, deltas[0], 1e-30, limits, "The gradient of a fixed point")
         floats = [x for x in arguments[1:] if x.dtype.kind == "f"]
         pulled = dict(zip(floats, pull_back([(following, z)], floats, arguments), strict=True))
         return [pulled.get(x) for x in arguments]
