@@ -127,7 +127,7 @@ class Trainer:
                     best.offer(history.validation_loss[-1])
                     history.stopped_early = best.epochs_since >= patience
                 for callback in callbacks:
-                    answer = callback(self, history)
+                    answer: object = callback(self, history)
                     history.stopped_early |= answer is True or answer is np.True_
             return history
         finally:
