@@ -2,6 +2,8 @@ import platform
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from random_graphs import RandomGraph
 
 import backpass as bp
@@ -12,10 +14,30 @@ def random_graph(seed):
     return RandomGraph(seed, (np.float32, np.float64)[seed % 2], symbolic=seed % 4 > 1)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(60))
 def test_compiled_results_match_the_evaluator(seed, threads):
     threads(2)
     random_graph(seed).check()
+
+
+@settings(
+    max_examples=80,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(
+    seed=st.integers(0, 2**32 - 1),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    symbolic=st.booleans(),
+    empty=st.booleans(),
+    special=st.lists(st.sampled_from([np.nan, np.inf, -np.inf]), max_size=3),
+)
+def test_empty_axes_and_special_values_touch_no_guard(
+    guard_zones, seed, dtype, symbolic, empty, special
+):
+    RandomGraph(seed, dtype, symbolic, empty, special).check()
 
 
 @pytest.mark.parametrize("seed", range(200, 216))
