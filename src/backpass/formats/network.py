@@ -11,7 +11,7 @@ from backpass.formats.graph_json import graph_from_json, graph_to_json
 from backpass.graph import tree
 from backpass.graph.calls import inline_calls
 from backpass.graph.elementwise import astype
-from backpass.graph.parameter import Parameter
+from backpass.graph.parameter import Parameter, Statistic
 from backpass.graph.tensor import ROWS, Array, DType, NDArray, Shape, Tensor
 from backpass.graph.trace import INT32, INT64, active_trace, check_closed
 from backpass.nn.module import InputSpec, Module, as_network_input
@@ -50,6 +50,7 @@ def describe_network(
         "graph": graph_to_json(graph),
         "arrays": names,
         "trainable": {path: parameter.trainable for path, parameter in parameters.items()},
+        "statistics": [path for path, each in parameters.items() if isinstance(each, Statistic)],
         "result": tree.unflatten(structure, range(len(graph.outputs))),
     }
     return description, arrays
@@ -66,9 +67,9 @@ class SavedNetwork(Module):
         for node, name in zip(graph.inputs[samples:], names, strict=True):
             if (node.shape, node.dtype) != (arrays[name].shape, arrays[name].dtype):
                 raise ShapeError(f"array {name!r} does not fit the graph")
-        trainable = description["trainable"]
+        trainable, statistics = description["trainable"], description.get("statistics", [])
         self._arrays = {
-            name: Parameter(
+            name: (Statistic if name in statistics else Parameter)(
                 arrays[name], trainable=trainable.get(name, False), dtype=arrays[name].dtype
             )
             for name in dict.fromkeys([*trainable, *names])

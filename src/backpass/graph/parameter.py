@@ -97,6 +97,18 @@ class Parameter:
         return f"Parameter(shape={self.shape}, dtype={self.dtype}{frozen})"
 
 
+class Statistic(Parameter):
+    """A parameter that `forward` updates, such as a running mean. It is never trainable."""
+
+    @property
+    def trainable(self) -> bool:
+        return False
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        """`unfreeze` passes it over."""
+
+
 def matches(path: str, pattern: str) -> bool:
     """Whether `pattern` is `path`, a module on the way to it, or its last name. It may hold `*`."""
     name = path.rpartition(".")[2]

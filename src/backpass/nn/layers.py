@@ -15,6 +15,7 @@ from backpass.graph.tensor import Array
 from backpass.graph.trace import setting
 from backpass.nn.initializers import as_initializer
 from backpass.nn.module import InputSpec, Module
+from backpass.nn.sequences import apply_layer, fill_padding, lengths_after
 from backpass.settings import check_count, check_number
 
 
@@ -82,10 +83,17 @@ class Sequential(Module):
                 )
         self.layers = layers
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: Array, lengths: Array = None) -> Array:
+        """`lengths`, for padded sequences, goes to each layer that has an argument of that name."""
+        x = x if lengths is None else fill_padding(x, lengths)
         for layer in self.layers:
-            x = layer(x)
+            x, lengths = apply_layer(layer, x, lengths), lengths_after(layer, lengths)
         return x
+
+    def output_lengths(self, lengths: Array) -> Array:
+        for layer in self.layers:
+            lengths = lengths_after(layer, lengths)
+        return lengths
 
     def __getitem__(self, position: int | slice) -> Any:
         """One layer; or, for a slice, a network that shares those layers."""

@@ -39,7 +39,7 @@ class Optimizer(ABC):
     rates: Mapping[str, float] = field(default_factory=dict)
     l1: float = 0.0
     l2: float = 0.0
-    spare: Sequence[str] = ("bias",)
+    spare: Sequence[str] = ("bias", "recurrent_bias", "gain")
     clip_value: float | None = None
     clip_norm: float | None = None
 
