@@ -69,6 +69,7 @@ from backpass.graph.views import broadcast_to, expand_dims, pad, reshape, squeez
 from backpass.graph.windows import windows
 from backpass.nn.activations import gelu, leaky_relu, relu, selu, sigmoid, softplus
 from backpass.tasks.saving import load, save
+from backpass.train.checkpoints import Checkpoints
 from backpass.train.history import History
 from backpass.train.trainer import Trainer
 
@@ -98,6 +99,7 @@ def __dir__() -> list[str]:
 
 __all__ = [
     "BackpassError",
+    "Checkpoints",
     "Classifier",
     "ConvergenceError",
     "DataError",

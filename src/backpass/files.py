@@ -6,6 +6,8 @@ import os
 import shutil
 from pathlib import Path
 
+from backpass.errors import SettingError
+
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
     """Write beside `path` and then rename. `durable` also waits for the disk."""
@@ -14,7 +16,7 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
         path.write_bytes(content)
         return
     path = path.resolve()
-    draft = path.with_name(f".{os.urandom(6).hex()}{path.suffix}.part")
+    draft = _draft(path.parent, path.suffix)
     try:
         with draft.open("xb") as file:
             if path.is_file():
@@ -26,3 +28,22 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _draft(folder: Path, suffix: str) -> Path:
+    return folder / f".{os.urandom(6).hex()}{suffix}.part"
+
+
+def drafts_in(folder: Path, suffix: str) -> list[Path]:
+    """What writers of such files have left behind on being killed."""
+    return list(folder.glob(f".*{suffix}.part"))
+
+
+def check_writable(folder: Path, wanted: Path) -> None:
+    """Refuse the path `wanted` unless a file can be made in `folder`."""
+    probe = _draft(folder, "")
+    try:
+        probe.touch(exist_ok=False)
+        probe.unlink()
+    except OSError as error:
+        raise SettingError(f"Cannot write {wanted}: {error.strerror}.") from None

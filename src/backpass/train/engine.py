@@ -45,6 +45,10 @@ class Engine:
         self._views[self.step.seed][...] = (seed ^ seed >> 32) % 2**32
         self._views[self.step.counter][...] = steps_taken % 2**32
 
+    def steps_since(self, steps_taken: int) -> int:
+        """By native code's own count, which Ctrl-C cannot come too early for."""
+        return (int(self._views[self.step.counter]) - steps_taken) % 2**32
+
     def store_weights(self) -> bool:
         """Give the model the trained weights and return True, unless any is not finite."""
         parameters = self.step.changing

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+
+import numpy as np
+
+from backpass.compiler.cpu.runtime import permutations
+from backpass.train.dataset import Dataset
+from backpass.train.engine import Engine
+from backpass.train.step import Step
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,22 @@ class Profile:
         return "\n".join([*lines, f"{self.microseconds:9.3f} us a step"])
 
 
-def make_profile(
+def profile_step(step: Step, data: Dataset, batch: int, seed: int, seconds: float) -> Profile:
+    engine = Engine(step, timed=True)
+    engine.load_weights(seed, 0)
+    rates = np.ones(min(len(data) // batch, engine.workspace.program.steps_between_returns))
+    engine.run(data, permutations(len(data), seed, 0, 1), rates, batch, 0)
+    engine.workspace.reset_timers()  # The first steps find cold caches and sleeping threads.
+    taken, spent = 0, 0.0
+    while not taken or spent < seconds:
+        order = permutations(len(data), seed, taken, 1)
+        started = time.perf_counter()
+        taken += len(engine.run(data, order, rates, batch, 0))
+        spent += time.perf_counter() - started
+    return _make_profile(*engine.workspace.timers(), 1e6 * spent / taken)
+
+
+def _make_profile(
     timers: Sequence[tuple[int, int, str, list[int]]], total_ticks: int, microseconds: float
 ) -> Profile:
     kernels = []

@@ -2,38 +2,34 @@
 
 from __future__ import annotations
 
-import math
-import time
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from backpass.compiler.batched import BatchedFunction
 from backpass.compiler.captures import Surroundings
-from backpass.compiler.cpu.runtime import permutations
 from backpass.errors import DataError, DivergenceError, SettingError
-from backpass.graph.parameter import Parameter
-from backpass.graph.tensor import NDArray, Tensor
-from backpass.graph.views import broadcast_to
+from backpass.formats.model_file import PathLike
+from backpass.graph.tensor import NDArray
 from backpass.nn.module import Module
 from backpass.optim import Adam, Optimizer
 from backpass.optim.schedules import factors
-from backpass.settings import check_count, check_number
+from backpass.settings import check_count
+from backpass.train.checkpoints import Checkpoints, State, digest, labelled, with_label
 from backpass.train.dataset import Dataset
 from backpass.train.engine import Engine
 from backpass.train.history import History
 from backpass.train.objective import Objective
 from backpass.train.order import Shuffle, row_order
-from backpass.train.profile import Profile, make_profile
+from backpass.train.profile import Profile, profile_step
 from backpass.train.progress import ProgressBar
+from backpass.train.run import Run, RunCheckpoint
 from backpass.train.step import StateName, Step, trace_step
+from backpass.train.stretches import Stretch, cut_epochs
+from backpass.train.validation import Evaluator, hold_out
 
 Callback = Callable[["Trainer", History], bool | None]
-
-_MOST_STEPS_AT_ONCE = 1 << 15
-_MOST_ROWS_SHUFFLED_AHEAD = 1 << 17
 
 
 class Trainer:
@@ -78,7 +74,7 @@ class Trainer:
         self._traced_for: tuple[Hashable, Surroundings] | None = None
         self._saved_state: dict[StateName, NDArray] = {}
         self._state_owner = (model, type(self.optimizer))
-        self._evaluators: dict[Hashable, BatchedFunction] = {}
+        self._evaluator = Evaluator()
         self._known_finite: list[weakref.ref[NDArray]] = []
 
     def train(
@@ -91,6 +87,7 @@ class Trainer:
         validation: tuple[Any, ...] | float | None = None,
         patience: int | None = None,
         callbacks: Sequence[Callback] = (),
+        checkpoint: PathLike | Checkpoints | None = None,
     ) -> History:
         """Train for `epochs` more epochs, and return their history.
 
@@ -103,6 +100,8 @@ class Trainer:
                 model ends with the weights of its best epoch, however the training ends.
             callbacks: Each is called as `callback(trainer, history)` after each epoch, and stops
                 the training by returning True.
+            checkpoint: A folder in which to keep progress. The same call, on the same data and
+                from the same start, carries on from there and ends with the same bits.
         """
         check_count("epochs", epochs, at_least=0)
         if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
@@ -110,17 +109,23 @@ class Trainer:
         data, held_out = self._datasets(x, y, sample_weight, validation)
         if patience is not None and check_count("patience", patience) and held_out is None:
             raise SettingError("patience needs validation=(x, y), or a share such as 0.1.")
-        history, best = History(), _BestWeights(self.model)
+        run, saver = Run(self), None
+        history, best = run.history, run.best
+        if checkpoint is not None:
+            folder = checkpoint if isinstance(checkpoint, Checkpoints) else Checkpoints(checkpoint)
+            names = [getattr(each, "__name__", type(each).__name__) for each in callbacks]
+            more = [patience, names, *(held_out.arrays if held_out else ())]
+            saver = RunCheckpoint(folder, self, data, epochs, more)
+            saver.resume(run)
+        at_once = 1 if held_out is not None or callbacks else epochs
         bar = ProgressBar(self.progress, epochs, history)
         try:
-            if held_out is None and not callbacks:
-                self._advance(data, epochs, history, bar)
-                return history
-            self._prepare(data)
+            if held_out is not None or callbacks or saver or not epochs:
+                self._prepare(data)
             if held_out is not None:
                 self._evaluate(held_out)  # Bad validation data should not cost an epoch.
             while history.epochs < epochs and not history.stopped_early:
-                self._advance(data, 1, history, bar)
+                self._advance(data, min(at_once, epochs - history.epochs), run, bar, saver)
                 if held_out is not None:
                     history.validation_loss.append(self._evaluate(held_out))
                 if patience is not None:
@@ -129,6 +134,8 @@ class Trainer:
                 for callback in callbacks:
                     answer: object = callback(self, history)
                     history.stopped_early |= answer is True or answer is np.True_
+            if saver is not None:
+                saver.save(run)
             return history
         finally:
             best.restore()
@@ -151,8 +158,9 @@ class Trainer:
                     if engine and not engine.store_weights():
                         self._diverged(data, "a weight", 0)
                     engine, kind = self._prepare(data), data.kind
-                (losses,) = self._epoch_losses(engine, data, 1, lambda done: None)
-                total, rows = total + float(losses[0]) * len(data), rows + len(data)
+                for stretch in self._stretches(engine, data, 1, 0):
+                    total += float(self._take_steps(engine, data, stretch).sum(dtype=np.float64))
+                rows += len(data)
         except IndexError:
             self._engine = None
             raise
@@ -175,30 +183,44 @@ class Trainer:
     def profile(self, x: Any, y: Any = None, *, seconds: float = 0.2) -> Profile:
         """Time each kernel of a training step on this data. The model is left as it was."""
         data, _ = self._datasets(x, y, None, None)
-        batch = self._batch_rows(data)
-        engine = Engine(self._trace(data), timed=True)
-        engine.load_weights(self.seed, self.steps)
-        steps = len(data) // batch
-        steps = min(steps, engine.workspace.program.steps_between_returns)
-        engine.run(data, permutations(len(data), self.seed, 0, 1), np.ones(steps), batch, 0)
-        engine.workspace.reset_timers()  # The first steps find cold caches and sleeping threads.
-        taken, spent = 0, 0.0
-        while not taken or spent < seconds:
-            order = permutations(len(data), self.seed, taken, 1)
-            started = time.perf_counter()
-            taken += len(engine.run(data, order, np.ones(steps), batch, 0))
-            spent += time.perf_counter() - started
-        return make_profile(*engine.workspace.timers(), 1e6 * spent / taken)
+        return profile_step(self._trace(data), data, self._batch_rows(data), self.seed, seconds)
+
+    def state(self) -> State:
+        """All that training has changed, as named arrays: weights, optimiser state and counts."""
+        weights = {path: parameter.value for path, parameter in self.model.parameters().items()}
+        slots = {f"{path}:{slot}": array for (path, slot), array in self._slots().items()}
+        counts = {"steps": self.steps, "epochs": self.epochs}
+        return labelled("weights", weights) | labelled("slots", slots) | labelled("counts", counts)
+
+    def set_state(self, state: State) -> None:
+        """Carry on from the `state` of a trainer like this one."""
+        weights, counts = with_label("weights", state), with_label("counts", state)
+        for path, parameter in self.model.parameters().items():
+            parameter.assign(weights[path])
+        slots = ((name.rpartition(":"), x) for name, x in with_label("slots", state).items())
+        self._saved_state = {(path, int(slot)): array for (path, _, slot), array in slots}
+        self._engine, self._state_owner = None, (self.model, type(self.optimizer))
+        self.steps, self.epochs = int(counts["steps"]), int(counts["epochs"])
+
+    def fingerprint(self, data: Dataset) -> str:
+        """A digest of what a step on such data does, apart from its schedule and `state`."""
+        step, own = self._trace(data), set(self.model.parameters().values())
+        borrowed = [each.value for each in step.trace.parameters if each not in own]
+        order = "own" if callable(self.shuffle) else bool(self.shuffle)
+        settings = (step.loop.signature(), self._batch_rows(data), order, int(self.seed))
+        return digest([*settings, *step.trace.captures.values(), *borrowed])
 
     def __getstate__(self) -> dict[str, Any]:
-        state = self._engine.state() if self._engine else self._saved_state
         native: dict[str, Any] = {
             "_engine": None,
             "_traced_for": None,
-            "_evaluators": {},
+            "_evaluator": Evaluator(),
             "_known_finite": [],
         }
-        return {**vars(self), **native, "_saved_state": state}
+        return {**vars(self), **native, "_saved_state": self._slots()}
+
+    def _slots(self) -> dict[StateName, NDArray]:
+        return self._engine.state() if self._engine else self._saved_state
 
     def _check_settings(self) -> None:
         if not isinstance(self.model, Module):
@@ -220,26 +242,12 @@ class Trainer:
         self, x: Any, y: Any, sample_weight: Any, validation: Any
     ) -> tuple[Dataset, Dataset | None]:
         dtype = self.model.dtype
-        data, held_out = Dataset.of(x, y, sample_weight, dtype), None
+        data = Dataset.of(x, y, sample_weight, dtype)
         # Scanning a large array takes as long as an epoch on it, so the same one is scanned once.
         # Were NaN written into it since, the loss would show it, and `_diverged` looks again.
         data.check_finite(except_for=self._known_finite)
         self._known_finite = [weakref.ref(array) for array in data.arrays]
-        if isinstance(validation, tuple | list) and 1 <= len(validation) <= 3:
-            x, y, sample_weight = (*validation, None, None)[:3]
-            held_out = Dataset.of(x, y, sample_weight, dtype, "validation ")
-            held_out.check_finite()
-        elif validation is not None:
-            if not isinstance(validation, float):
-                raise SettingError("validation must be (x, y), or a share of the rows such as 0.1.")
-            count = math.ceil(len(data) * check_number("validation", validation, above=0, below=1))
-            if count == len(data):
-                raise DataError(
-                    f"Holding out {validation} of {count} rows leaves none to train on."
-                )
-            rows = np.random.default_rng(self.seed).permutation(len(data))
-            data, held_out = data.take(np.sort(rows[count:])), data.take(np.sort(rows[:count]))
-        return data, held_out
+        return hold_out(data, validation, dtype, self.seed)
 
     def _batch_rows(self, data: Dataset) -> int:
         return min(self.batch_size or len(data), len(data))
@@ -276,7 +284,7 @@ class Trainer:
             self.model.initialize(self.seed, only_missing=True)
             step = self._trace(data)
             step.trace.run_checks(step.batch, data.arrays)
-            state = engine.state() if engine else self._saved_state
+            state = self._slots()
             owner = (self.model, type(self.optimizer))
             if owner != self._state_owner:  # One rule's state means nothing to another.
                 state, self._state_owner = {}, owner
@@ -294,45 +302,47 @@ class Trainer:
         engine.load_weights(self.seed, self.steps)
         return engine
 
-    def _advance(self, data: Dataset, epochs: int, history: History, bar: ProgressBar) -> None:
+    def _advance(
+        self, data: Dataset, epochs: int, run: Run, bar: ProgressBar, saver: RunCheckpoint | None
+    ) -> None:
         engine = self._prepare(data)
         try:
-            for losses in self._epoch_losses(
-                engine, data, epochs, lambda done: bar.update(history.epochs + done)
-            ):
-                history.loss.extend(losses.tolist())
-                self.epochs += len(losses)
+            for stretch in self._stretches(engine, data, epochs, run.steps_into_epoch):
+                if saver is not None and saver.checkpoints.due and engine.store_weights():
+                    saver.save(run)
+                run.record(stretch, self._take_steps(engine, data, stretch), len(data))
+                self.epochs += stretch.epochs
+                bar.update(run.history.epochs + run.steps_into_epoch / stretch.steps_an_epoch)
         except IndexError:  # The step that met a bad index is not to be trusted.
             self._engine = None
             raise
         except (KeyboardInterrupt, SettingError):
+            self.steps += engine.steps_since(self.steps)
             engine.store_weights()
             raise
         if not engine.store_weights():
             self._diverged(data, "a weight")
 
-    def _epoch_losses(
-        self, engine: Engine, data: Dataset, epochs: int, report: Callable[[float], None]
-    ) -> Iterator[NDArray]:
-        """Run epochs in groups, so that short ones cost little Python, and give their losses."""
+    def _stretches(
+        self, engine: Engine, data: Dataset, epochs: int, first_step: int
+    ) -> Iterator[Stretch]:
         rows, batch = len(data), self._batch_rows(data)
-        steps_an_epoch = -(-rows // batch)
-        stretch = min(engine.workspace.program.steps_between_returns, _MOST_STEPS_AT_ONCE)
-        group = max(min(_MOST_ROWS_SHUFFLED_AHEAD // rows, stretch // steps_an_epoch), 1)
-        for done in range(0, epochs, group):
-            count = min(group, epochs - done)
-            order = row_order(batch < rows and self.shuffle, rows, self.seed, self.epochs, count)
-            totals = np.zeros(count)
-            for first in range(0, count * steps_an_epoch, stretch):
-                numbers = self.steps + np.arange(min(stretch, count * steps_an_epoch - first))
-                rates = factors(self.optimizer.schedule, numbers)
-                losses = engine.run(data, order[first * batch :], rates, batch, first * batch)
-                self.steps += len(losses)
-                if engine.workspace.stopped:
-                    self._diverged(data, "the loss", (first + len(losses) - 1) // steps_an_epoch)
-                totals += losses.reshape(count, -1).sum(1, np.float64)
-                report((first + len(losses)) / steps_an_epoch)
-            yield totals / rows
+
+        def order(count: int) -> NDArray:
+            return row_order(batch < rows and self.shuffle, rows, self.seed, self.epochs, count)
+
+        most_steps = engine.workspace.program.steps_between_returns
+        return cut_epochs(rows, batch, epochs, first_step, most_steps, order)
+
+    def _take_steps(self, engine: Engine, data: Dataset, stretch: Stretch) -> NDArray:
+        """Each step's summed loss."""
+        rates = factors(self.optimizer.schedule, self.steps + np.arange(stretch.steps))
+        batch, first = stretch.batch, stretch.first
+        losses = engine.run(data, stretch.order, rates, batch, first * batch)
+        self.steps += len(losses)
+        if engine.workspace.stopped:
+            self._diverged(data, "the loss", (first + len(losses) - 1) // stretch.steps_an_epoch)
+        return losses
 
     def _diverged(self, data: Dataset, what: str, epochs_ahead: int = -1) -> NoReturn:
         self._engine = None  # Its optimiser state is spoilt.
@@ -352,36 +362,4 @@ class Trainer:
         )
 
     def _evaluate(self, data: Dataset) -> float:
-        objective = self._objective()
-        key = (data.kind, id(self.model), id(self.loss), id(self.objective))
-        evaluator = self._evaluators.get(key)
-        if evaluator is None or not evaluator.current():
-            inputs, weighted = data.inputs, data.weighted
-
-            def losses(*batch: Tensor) -> Any:
-                return broadcast_to(objective(batch, inputs, weighted), batch[0].shape[:1])
-
-            watched = [self.model, self.loss, self.objective]
-            evaluator = BatchedFunction(losses, data.arrays, self.model.dtype, watched)
-            self._evaluators = {key: evaluator}
-        return float(evaluator(data.arrays).mean(dtype=np.float64))
-
-
-class _BestWeights:
-    """The weights of the epoch with the lowest validation loss so far."""
-
-    def __init__(self, model: Module) -> None:
-        self._model = model
-        self._arrays: dict[Parameter, NDArray] = {}
-        self._loss = math.inf
-        self.epochs_since = 0
-
-    def offer(self, loss: float) -> None:
-        self.epochs_since += 1
-        if loss < self._loss:
-            self._loss, self.epochs_since = loss, 0
-            self._arrays = {p: p.value.copy() for p in self._model.parameters().values()}
-
-    def restore(self) -> None:
-        for parameter, array in self._arrays.items():
-            parameter.assign(array)
+        return self._evaluator(self._objective(), data)
