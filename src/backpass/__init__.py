@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from backpass import losses, nn, optim
 from backpass.compiler.cpu.threads import get_threads, set_threads
 from backpass.compiler.jit import jit
+from backpass.compiler.stages import stages
 from backpass.errors import (
     BackpassError,
     ConvergenceError,
@@ -174,6 +175,7 @@ __all__ = [
     "square",
     "squeeze",
     "stack",
+    "stages",
     "std",
     "stop_gradient",
     "sum",

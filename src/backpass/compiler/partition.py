@@ -65,7 +65,7 @@ def _chunk_count(extent: Extent, sums: Sequence[Kernel], cycles: float, lanes: i
     # More cores than two want more chunks, and so does a cache that cannot hold one.
     wanted = max(cycles / 2e5, 4 * read / costs.CACHE, terms / _LONGEST_SUM)
     affordable = min(
-        terms / _SHORTEST_CHUNK, read / results / 8, pieces if pieces == extent.size else pieces / 4
+        terms / _SHORTEST_CHUNK, read / results / 2, pieces if pieces == extent.size else pieces / 4
     )
     chunks = 2
     while chunks < wanted and 2 * chunks <= affordable:

@@ -16,6 +16,7 @@ from backpass.compiler.memory import plan_memory
 from backpass.compiler.partition import partition
 from backpass.compiler.schedule import Phase, schedule
 from backpass.compiler.simplify import simplify
+from backpass.graph.tensor import DType
 from backpass.graph.trace import FLOAT32, FLOAT64
 
 POINTER_BYTES = 8
@@ -62,7 +63,7 @@ class Plan:
 
 def _float_bytes(kernels: Sequence[Kernel]) -> int:
     """The precision that most of the work is in, which decides how many lanes a vector has."""
-    work = {FLOAT32: 0, FLOAT64: 0}
+    work: dict[DType, int] = {FLOAT32: 0, FLOAT64: 0}
     for kernel in kernels:
         for dtype in {access.buffer.dtype for access in kernel.reads()} & work.keys():
             work[dtype] += volume(kernel.extents) * kernel.repeats

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from backpass.compiler.costs import CACHE
 from backpass.compiler.kernel import Access, Buffer, Extent, Kernel, Repeat, by_loop
@@ -21,6 +21,43 @@ _SHORTEST_PART = 48
 _CYCLES_WORTH_A_THREAD = 2_500
 
 
+class _Grain(NamedTuple):
+    """Into how many parts some kernels must be cut, would like to be, and can be."""
+
+    chunks: int = 0
+    wanted: int = 1
+    possible: float = math.inf
+
+    @staticmethod
+    def of(kernels: Sequence[Kernel], lanes: int) -> _Grain:
+        grain = _Grain()
+        for kernel in kernels:
+            if kernel.split is not None:
+                extent, size = kernel.extents[kernel.split], granule(kernel, kernel.split, lanes)
+                cut = [
+                    access.buffer.nbytes
+                    for access in kernel.reads() + kernel.writes()
+                    if owned_dim(kernel, access, kernel.split) is not None
+                ]
+                # Rows that are images are large enough to go one by one; plain rows are not.
+                least = size if len(kernel.extents) > 4 or kernel.rank > 2 else _SHORTEST_PART
+                wanted = min(max(cut, default=0) // (CACHE // 4), extent.size // least)
+                possible = -(-extent.size // size)
+                grain = grain.joined(_Grain(kernel.chunks, kernel.chunks or wanted, possible))
+        return grain
+
+    def joined(self, other: _Grain) -> _Grain:
+        return _Grain(
+            max(self.chunks, other.chunks),
+            max(self.wanted, other.wanted),
+            min(self.possible, other.possible),
+        )
+
+    def suits(self, other: _Grain) -> bool:
+        same_chunks = len({self.chunks, other.chunks} - {0}) < 2
+        return same_chunks and self.wanted <= other.possible and other.wanted <= self.possible
+
+
 @dataclass(eq=False)
 class Phase:
     """Kernels that run in order on each of `parts` slices. Uncut kernels run with the first."""
@@ -31,11 +68,8 @@ class Phase:
     parts: int = 1
     threads: int = 1
     elastic: bool = False
+    grain: _Grain = field(default_factory=_Grain)
     granules: dict[Extent, int] = field(default_factory=dict)
-
-    @property
-    def chunks(self) -> int:
-        return max((kernel.chunks for kernel in self.kernels), default=0)
 
     def cuts(self, extent: Extent) -> tuple[int, ...]:
         """Where each part begins along a cut axis, and where the last ends."""
@@ -47,7 +81,7 @@ class Phase:
 
 
 def schedule(kernels: Sequence[Kernel], lanes: int, threads: int, elastic: bool) -> list[Phase]:
-    phases = [phase for phase in _phases(kernels, (), _conflicts(kernels)) if phase.kernels]
+    phases = [phase for phase in _phases(kernels, (), _conflicts(kernels), lanes) if phase.kernels]
     for phase in phases:
         phase.elastic = elastic
         _share_out(phase, lanes, threads)
@@ -55,7 +89,7 @@ def schedule(kernels: Sequence[Kernel], lanes: int, threads: int, elastic: bool)
 
 
 def _phases(
-    kernels: Sequence[Kernel], loops: tuple[Repeat, ...], conflicts: _Conflicts
+    kernels: Sequence[Kernel], loops: tuple[Repeat, ...], conflicts: _Conflicts, lanes: int
 ) -> list[Phase]:
     """Put each kernel in the earliest phase that it can run in."""
     # Rates and the like go first, on their own, or they would break up the shared phase after.
@@ -70,14 +104,15 @@ def _phases(
             if earlier in placed
         ]
         light = all(k.split is None and k.cycles * k.repeats < _CYCLES_WORTH_A_THREAD for k in unit)
-        number, chunks = max([*after, int(not (loops or light))]), unit[0].chunks
+        number, grain = max([*after, int(not (loops or light))]), _Grain.of(unit, lanes)
         while number < len(phases) and (
-            phases[number].loops != loops or (chunks and phases[number].chunks not in (0, chunks))
+            phases[number].loops != loops or not phases[number].grain.suits(grain)
         ):
             number += 1
         if number == len(phases):
             phases.append(Phase(loops))
         phases[number].kernels += unit
+        phases[number].grain = phases[number].grain.joined(grain)
         placed.update(dict.fromkeys(unit, number))
 
     for loop, run in by_loop(kernels, lambda kernel: kernel.loops, len(loops)):
@@ -85,7 +120,7 @@ def _phases(
             for kernel in run:
                 place([kernel])
             continue
-        inner = _phases(run, (*loops, loop), conflicts)
+        inner = _phases(run, (*loops, loop), conflicts, lanes)
         if _needs_no_barrier(inner, loop):
             place(inner[0].kernels)
         else:
@@ -98,7 +133,7 @@ def _needs_no_barrier(phases: Sequence[Phase], loop: Repeat) -> bool:
     """Whether each part can run through all of a loop by itself."""
     first = phases[0]
     shared = any(kernel.split is not None for kernel in first.kernels)
-    single = len(phases) == 1 and first.loops[-1] is loop and not first.chunks
+    single = len(phases) == 1 and first.loops[-1] is loop and not first.grain.chunks
     return single and not (shared and loop.condition)
 
 
@@ -137,10 +172,8 @@ def _parts_for_cache(phase: Phase) -> int:
         if kernel.split is not None:
             handed |= made & {access.buffer for access in kernel.reads()}
             made |= {access.buffer for access in kernel.writes()}
-    size = sum(sorted(buffer.nbytes for buffer in handed)[-3:])
-    shortest = min((extent.size for extent in phase.granules), default=0)
     parts = phase.threads
-    while size / parts > CACHE / 2 and shortest / parts >= 2 * _SHORTEST_PART:
+    while handed and parts < phase.grain.wanted and 2 * parts <= phase.grain.possible:
         parts *= 2
     return parts
 
@@ -159,5 +192,5 @@ def _share_out(phase: Phase, lanes: int, threads: int) -> None:
     pieces = max((-(-e.size // size) for e, size in phase.granules.items()), default=1)
     # A light phase is still shared in two, as its data already lies with two cores.
     phase.threads = min(threads, pieces, max(2, int(cycles / _CYCLES_WORTH_A_THREAD)))
-    phase.parts = phase.chunks or _parts_for_cache(phase)
+    phase.parts = phase.grain.chunks or _parts_for_cache(phase)
     phase.threads = min(phase.threads, phase.parts)

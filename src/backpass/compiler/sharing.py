@@ -7,9 +7,11 @@ small, and rows when it is large, and small kernels are not shared at all.
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from backpass.compiler import costs
@@ -140,10 +142,19 @@ class _Search:
             for buffer in buffers:
                 self._users[buffer].append(kernel)
         self._known: dict[tuple[int, ...], float] = {}
-        self._groups: defaultdict[object, list[Kernel]] = defaultdict(list)
+        groups: defaultdict[tuple[object, Extent | None], list[Kernel]] = defaultdict(list)
         for kernel in kernels:
-            for key in {kernel.shape, *kernel.extents, *kernel.loops}:
-                self._groups[key].append(kernel)
+            for key in dict.fromkeys((kernel.shape, *kernel.loops)):
+                for extent in dict.fromkeys((None, *kernel.shape)):
+                    groups[key, extent].append(kernel)
+            for extent in dict.fromkeys(kernel.extents):
+                groups[extent, extent].append(kernel)
+                groups[extent, None].append(kernel)
+        self._moves = [
+            {kernel: self._along(kernel, partial(operator.eq, extent)) for kernel in group}
+            for (_, extent), group in groups.items()
+            if len(group) > 1
+        ]
 
     def _traffic(self, buffer: Buffer, choice: _Choice) -> float:
         users = self._users[buffer]
@@ -199,13 +210,7 @@ class _Search:
         for _ in range(4):
             improved = sum(self._try(choice, {k: o}) for k in choice for o in self._options[k])
             # Kernels that pass an array along gain only by changing together.
-            for key, kernels in self._groups.items():
-                for extent in [
-                    None,
-                    *([key] if isinstance(key, Extent) else key if isinstance(key, tuple) else []),
-                ]:
-                    moved = {k: self._along(k, lambda each: each == extent) for k in kernels}
-                    improved += self._try(choice, moved)
+            improved += sum(self._try(choice, move) for move in self._moves)
             if not improved:
                 break
         return choice

@@ -46,7 +46,6 @@ class _Phase(NamedTuple):
     """Along one axis, the inputs at `first`, `first + stride`, ... and how they were reached."""
 
     first: int
-    count: int
     taps: slice
     offset: int
     """Which output the first input fed through the first of `taps`."""
@@ -64,9 +63,7 @@ def _phases(length: int, size: int, stride: int, before: int, dilation: int) -> 
             count, gap = len(range(first, length, stride)), dilation // common
             offset = (first + before - taps[-1] * dilation) // stride
             backwards = slice(taps[-1], None, -stride // common)
-            phases.append(
-                _Phase(first, count, backwards, offset, gap, count + (len(taps) - 1) * gap)
-            )
+            phases.append(_Phase(first, backwards, offset, gap, count + (len(taps) - 1) * gap))
     return phases
 
 
@@ -90,9 +87,10 @@ def _input_delta(
     by_axis = list(map(_phases, lengths, kernel.shape[:-2], stride, befores, dilation))  # type: ignore[arg-type]
     if not all(by_axis):
         return zeros_like(x)
+    outputs: Any = delta.shape[1:-1]
     margins = [
-        (max(0, *(-p.offset for p in phases)), max(0, *(p.offset + p.reach - made for p in phases)))  # type: ignore[operator]
-        for phases, made in zip(by_axis, delta.shape[1:-1], strict=True)
+        (max(0, *(-p.offset for p in phases)), max(0, *(p.offset + p.reach - made for p in phases)))
+        for phases, made in zip(by_axis, outputs, strict=True)
     ]
     padded, pieces = _padded(delta, margins), []
     for phases in itertools.product(*by_axis):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from backpass.compiler import costs
-from backpass.compiler.kernel import Access, Kernel, loads_in, volume
+from backpass.compiler.kernel import Access, Kernel, loads_in
 
 SCRATCH_BYTES = 2048
 MOST_TILE_ROWS = 16
@@ -56,7 +57,8 @@ def choose_tile(
     # This changes the order of additions, so it may depend on nothing but the shapes.
     ways = 1 if outputs > 4 or steps < 16 else 4 if outputs <= 2 else 2
     search = _TileSearch(kernel, lengths, lanes, registers // ways, steps)
-    row_axes: list[int | None] = [axis for axis in range(kernel.rank) if axis != kernel.lane]
+    # On a tie the last axis wins, as its rows lie closest together.
+    row_axes: list[int | None] = [a for a in range(kernel.rank)[::-1] if a != kernel.lane]
     _, row_axis, rows, columns = min(
         (
             (search.cycles(axis, rows, columns), axis, rows, columns)
@@ -122,9 +124,9 @@ class _TileSearch:
     def cycles(self, axis: int | None, rows: int, columns: int) -> float:
         row_tiles = _tile_counts(self._rows(axis), rows)
         column_tiles = _tile_counts(self._columns, columns)
-        repeats: float = volume(
-            extent
-            for each, extent in enumerate(self._kernel.shape)
+        repeats = math.prod(
+            sum(lengths) / len(lengths)
+            for each, lengths in enumerate(self._lengths[: self._kernel.rank])
             if each not in (axis, self._kernel.lane)
         )
         repeats /= len(self._rows(axis)) * len(self._columns)
