@@ -9,7 +9,7 @@ from pathlib import Path
 from backpass.errors import SettingError
 
 
-def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+def write_atomically(path: Path, content: bytes | bytearray, *, durable: bool = True) -> None:
     """Write beside `path` and then rename. `durable` also waits for the disk."""
     if path.exists() and not (path.is_file() or path.is_dir()):
         # A pipe or a device, such as /dev/null, must not be replaced by a file.

@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from backpass.data.categories import number_cells
-from backpass.data.dates import date_features, read_dates
+from backpass.data.dates import ORDERS, PARTS, date_features, read_dates
 from backpass.data.numbers import (
     Reading,
     best_reading,
@@ -35,6 +35,9 @@ class NumberColumn:
     """None if training showed no mark, so that a later file must show its own."""
     unit: str | None = None
     words_are_gaps: bool = False
+
+    def is_valid(self) -> bool:
+        return self.decimal in (None, ".", ",")
 
     def read(self, table: Table, name: str, decimal: str | None = None) -> Reading:
         """The numbers in the table's column `name`. `decimal` replaces the remembered mark."""
@@ -89,6 +92,10 @@ class DateColumn:
     parts: tuple[str, ...]
     order: str | None = None
 
+    def is_valid(self) -> bool:
+        known = PARTS.keys() & self.parts
+        return self.order in (None, *ORDERS) and 0 < len(known) == len(self.parts)
+
     def read(self, table: Table, name: str, order: str | None = None) -> pl.DataFrame:
         moments, _ = read_dates(table, name, order or self.order)
         return date_features(moments, self.parts)
@@ -103,6 +110,9 @@ class CategoryColumn:
     """`categories[i]` has code i + 1, and is empty for a gap. Code 0 is for all other values."""
     keep_case: bool = False
 
+    def is_valid(self) -> bool:
+        return bool(self.categories)
+
     def read(self, table: Table, name: str) -> NDArray[np.int32]:
         return number_cells(table.column(name), self.categories, self.keep_case) + np.int32(1)
 
@@ -116,6 +126,9 @@ class UnusedColumn:
     reason: str
     is_target: bool = False
     is_blank: bool = False
+
+    def is_valid(self) -> bool:
+        return True
 
 
 Column: TypeAlias = NumberColumn | DateColumn | CategoryColumn | UnusedColumn

@@ -12,6 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from backpass.data.layout import Grid
+from backpass.data.limits import check_width
 from backpass.errors import DataError
 
 SEPARATORS = "\t;,|"
@@ -36,6 +37,7 @@ def read_delimited(data: bytes, source: str) -> Grid:
     if separator == BLANKS or not _has_standard_quotes(data, separator):
         data = _standardise(data, separator, source)
     lines, lengths = _measure_rows(data, separator)
+    check_width(int(lengths.max()), source)
     if separator == "\t":
         data, lengths = _without_padding_tabs(data, lengths)
 

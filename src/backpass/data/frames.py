@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from backpass.data.limits import check_width
 from backpass.data.table import Table, distinct_names
 from backpass.errors import DataError
 
@@ -137,6 +138,7 @@ def _from_array(array: NDArray[Any], source: str) -> Table:
 
 
 def _check_shape(shape: tuple[int, ...], source: str) -> None:
+    check_width(shape[1], source)
     if not shape[0]:
         raise DataError(f"There are no rows in {source} (shape={shape}).")
     if not shape[1]:

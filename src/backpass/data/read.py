@@ -14,6 +14,7 @@ from backpass.data.excel import read_sheet
 from backpass.data.frames import from_memory, from_polars
 from backpass.data.header import Expected
 from backpass.data.layout import table_from_grid
+from backpass.data.limits import check_cells
 from backpass.data.samples import SAMPLE_PREFIX, read_sample
 from backpass.data.table import Table
 from backpass.errors import DataError, SettingError
@@ -38,6 +39,14 @@ def read_table(
     """
     if isinstance(source, Table):
         return source
+    table = _read(source, header, sheet, expected)
+    check_cells(table)
+    return table
+
+
+def _read(
+    source: object, header: bool | None, sheet: str | int | None, expected: Expected | None
+) -> Table:
     if isinstance(source, str) and source.startswith(SAMPLE_PREFIX):
         return read_sample(source.removeprefix(SAMPLE_PREFIX))
     if not isinstance(source, str | os.PathLike):

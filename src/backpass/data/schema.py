@@ -24,7 +24,7 @@ from backpass.data.infer import Inference
 from backpass.data.matching import match_columns
 from backpass.data.numbers import check_decimal
 from backpass.data.read import read_table
-from backpass.data.saved import VERSION, column_from_json, column_to_json, reading_saved
+from backpass.data.saved import VERSION, column_to_json, columns_from_json, reading_saved
 from backpass.data.table import Names, Table, name_key
 from backpass.data.wording import quote
 from backpass.errors import DataError, SettingError
@@ -181,8 +181,7 @@ class Schema:
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Schema":
         with reading_saved(saved, "description of its columns"):
-            columns = (column_from_json(column, get_args(Column)) for column in saved["columns"])
-            return cls(tuple(columns), saved["named"])
+            return cls(columns_from_json(saved["columns"], get_args(Column)), bool(saved["named"]))
 
 
 def _by_column(table: Table, **options: Names) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """What a model predicts: classes or numbers, from one column or several."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -21,7 +22,7 @@ from backpass.data.columns import NumberColumn, refuse_infinity
 from backpass.data.frames import read_targets
 from backpass.data.infer import as_numbers, has_leading_zeros, holds_dates
 from backpass.data.numbers import best_reading, check_decimal
-from backpass.data.saved import VERSION, column_from_json, column_to_json, reading_saved
+from backpass.data.saved import VERSION, column_to_json, columns_from_json, reading_saved
 from backpass.data.schema import Schema
 from backpass.data.table import Names, Table, is_saved_index
 from backpass.data.task import guess_task
@@ -30,6 +31,8 @@ from backpass.errors import DataError, SettingError
 
 TASKS = ("classes", "numbers")
 MOST_CLASSES = 10_000
+_LABEL_DTYPES = "object|str|bool|u?int(8|16|32|64)|float(32|64)"
+_MOST_PADDED_CHARACTERS = 1 << 26
 # Among words, NA may be North America, None a diagnosis, and - the opposite of +.
 NO_LABEL_WORDS = (GAP, "?", "n/a", "#n/a", "<na>", "nan", "null", "\\n")
 
@@ -49,6 +52,16 @@ class ClassColumn:
     def labels(self) -> NDArray[Any]:
         """The classes in order, spelled and typed as in training."""
         return np.array(self.classes, dtype=self.dtype)
+
+    def is_valid(self) -> bool:
+        count, longest = len(self.classes), max(len(str(label)) for label in self.classes)
+        return (
+            2 <= count == len(set(self.classes)) <= MOST_CLASSES
+            and len(set(map(type, self.classes))) == 1
+            and re.fullmatch(_LABEL_DTYPES, self.dtype) is not None
+            and (self.dtype != "str" or count * longest <= _MOST_PADDED_CHARACTERS)
+            and len(self.labels) == count
+        )
 
     def read(self, table: Table, name: str) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
         """Each row's class, or UNKNOWN, and whether the row has a label at all."""
@@ -197,8 +210,8 @@ class Target:
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Target":
         with reading_saved(saved, "description of its target"):
-            kinds = (ClassColumn, NumberColumn)
-            return cls(tuple(column_from_json(column, kinds) for column in saved["columns"]))
+            kind = ClassColumn if saved["columns"][0]["kind"] == "classes" else NumberColumn
+            return cls(columns_from_json(saved["columns"], [kind]))
 
 
 def _last_column(table: Table) -> str:

@@ -1,4 +1,4 @@
-"""A graph as plain JSON values. Reading one applies every shape rule again, and runs no code."""
+"""A graph as plain JSON values. Reading one checks every part of it, and runs no code."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from backpass.formats.limits import check_extent
+from backpass.formats.node_rules import check_attributes, checked_node, require
 from backpass.graph.graph import Graph
-from backpass.graph.primitive import DTYPE_NAMES, PRIMITIVES, placeholder
-from backpass.graph.tensor import Rows
+from backpass.graph.primitive import DTYPE_NAMES, INPUT
+from backpass.graph.tensor import Rows, Tensor
 
 
 def graph_to_json(graph: Graph) -> dict[str, Any]:
@@ -29,14 +31,35 @@ def graph_to_json(graph: Graph) -> dict[str, Any]:
 
 
 def graph_from_json(description: dict[str, Any]) -> Graph:
-    inputs = [
-        placeholder(_decode(shape), np.dtype(dtype)) for shape, dtype in description["inputs"]
-    ]
+    check_extent(description)
+    return _build(description)
+
+
+def _build(description: dict[str, Any]) -> Graph:
+    inputs = [_input(shape=_decode(shape), dtype=dtype) for shape, dtype in description["inputs"]]
     nodes = list(inputs)
     for name, operands, attrs in description["nodes"]:
-        decoded = {key: _decode(value) for key, value in attrs.items()}
-        nodes.append(PRIMITIVES[name].node(*(nodes[number] for number in operands), **decoded))
-    return Graph(inputs, [nodes[number] for number in description["outputs"]])
+        decoded = {
+            key: _build(value["graph"]) if key == "body" else _decode(value)
+            for key, value in attrs.items()
+        }
+        nodes.append(checked_node(name, _earlier(nodes, operands), decoded))
+    outputs = _earlier(nodes, description["outputs"])
+    require(all(x.dtype != object for x in outputs), "an output is not an array")
+    return Graph(inputs, outputs)
+
+
+def _input(**attrs: Any) -> Tensor:
+    check_attributes(attrs)
+    return INPUT.node(**attrs)
+
+
+def _earlier(nodes: list[Tensor], numbers: list[Any]) -> list[Tensor]:
+    require(
+        all(type(number) is int and 0 <= number < len(nodes) for number in numbers),
+        "a node refers to one that does not come before it",
+    )
+    return [nodes[number] for number in numbers]
 
 
 def _encode(value: Any) -> Any:
@@ -57,8 +80,6 @@ def _decode(value: Any) -> Any:
             return tuple(_decode(item) for item in value)
         case {"rows": int(factor)}:
             return Rows(factor)
-        case {"graph": graph}:
-            return graph_from_json(graph)
         case {"float": text}:
             return float(text)
     return value

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from backpass.compiler.batched import trace_function
 from backpass.errors import DataError, ModelFileError, SettingError, ShapeError, TraceError
 from backpass.formats.graph_json import graph_from_json, graph_to_json
+from backpass.formats.limits import check_demands
+from backpass.formats.node_rules import require
 from backpass.graph import tree
 from backpass.graph.calls import inline_calls
 from backpass.graph.elementwise import astype
+from backpass.graph.graph import Graph
 from backpass.graph.parameter import Parameter, Statistic
-from backpass.graph.tensor import ROWS, Array, DType, NDArray, Shape, Tensor
+from backpass.graph.tensor import ROWS, Array, DType, NDArray, Rows, Shape, Tensor
 from backpass.graph.trace import INT32, INT64, active_trace, check_closed
 from backpass.nn.module import InputSpec, Module, as_network_input
 
@@ -26,6 +30,8 @@ def describe_network(
             "The shape of this network's input is not known yet. Train it or call it once, or "
             "write bp.save(model, path, example=x)."
         )
+    if isinstance(model, SavedNetwork) and (unchanged := model.as_read()):
+        return unchanged
     dtype, parameters = model.dtype, model.parameters()
 
     def forward(*inputs: Tensor) -> Any:
@@ -56,27 +62,57 @@ def describe_network(
     return description, arrays
 
 
+def checked_graph(description: Mapping[str, Any], arrays: Mapping[str, NDArray]) -> Graph:
+    """The graph that a description gives, if it is safe to compile and run on these arrays."""
+    graph, names = graph_from_json(description["graph"]), description["arrays"]
+    samples = len(graph.inputs) - len(names)
+    require(samples > 0 and graph.outputs, "its graph has no input or no output")
+    for node in graph.inputs[:samples]:
+        sample_axes = [dim for dim in node.shape if isinstance(dim, Rows)]
+        require(sample_axes == [*node.shape[:1]] == [ROWS], "an input has no sample axis")
+    for node, name in zip(graph.inputs[samples:], names, strict=True):
+        fits = (node.shape, node.dtype) == (arrays[name].shape, arrays[name].dtype)
+        require(fits, f"array {name!r:.60} does not fit the graph")
+    results = tree.flatten(description["result"])[0]
+    require(
+        repr(sorted(results)) == repr(list(range(len(graph.outputs)))),
+        "its results are not those of its graph",
+    )
+    check_demands(graph, max((array.size for array in arrays.values()), default=0))
+    return graph
+
+
 class SavedNetwork(Module):
     """A network read from a file. It needs none of the classes that it was written with."""
 
     def __init__(self, description: Mapping[str, Any], arrays: Mapping[str, NDArray]) -> None:
-        graph = inline_calls(graph_from_json(description["graph"]))
-        check_closed(graph)
-        names = description["arrays"]
+        graph, names = inline_calls(checked_graph(description, arrays)), description["arrays"]
         samples = len(graph.inputs) - len(names)
-        for node, name in zip(graph.inputs[samples:], names, strict=True):
-            if (node.shape, node.dtype) != (arrays[name].shape, arrays[name].dtype):
-                raise ShapeError(f"array {name!r} does not fit the graph")
-        trainable, statistics = description["trainable"], description.get("statistics", [])
+        trainable, statistics = description["trainable"], set(description.get("statistics", []))
         self._arrays = {
             name: (Statistic if name in statistics else Parameter)(
-                arrays[name], trainable=trainable.get(name, False), dtype=arrays[name].dtype
+                arrays[name], trainable=trainable.get(name) is True, dtype=arrays[name].dtype
             )
             for name in dict.fromkeys([*trainable, *names])
         }
         self._names, self._graph, self._result = names, graph, description["result"]
-        self._description = description["graph"]
+        self._description = json.dumps(description)  # As text, it is no part of the network.
         self._seen_inputs[:] = [(node.shape[1:], node.dtype) for node in graph.inputs[:samples]]  # type: ignore[misc]
+
+    @property
+    def output(self) -> Tensor | None:
+        """The node of the result, if that is a single array."""
+        return self._graph.outputs[0] if self._result == 0 else None
+
+    def as_read(self) -> tuple[dict[str, Any], dict[str, NDArray]] | None:
+        """The file's own description, whose calls have their names, unless a dtype has changed."""
+        stored = zip(self._graph.inputs[len(self.input_specs()) :], self._names, strict=True)
+        if any(node.dtype != self._arrays[name].dtype for node, name in stored):
+            return None
+        description = json.loads(self._description)
+        paths = description["trainable"]
+        description["trainable"] = {path: self._arrays[path].trainable for path in paths}
+        return description, {name: each.value for name, each in self._arrays.items()}
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         return iter(self._arrays.items())
@@ -109,7 +145,8 @@ class SavedNetwork(Module):
         return {**super().__getstate__(), "_graph": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _graph=inline_calls(graph_from_json(state["_description"])))
+        graph = graph_from_json(json.loads(state["_description"])["graph"])
+        vars(self).update(state, _graph=inline_calls(graph))
 
 
 def load_weights(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
@@ -12,7 +13,8 @@ import numpy as np
 from backpass.data import EncodedTarget, Target
 from backpass.errors import DataError, ModelFileError, SettingError
 from backpass.formats.network import SavedNetwork, describe_network
-from backpass.graph.tensor import NDArray
+from backpass.formats.node_rules import require
+from backpass.graph.tensor import ROWS, NDArray
 from backpass.nn.module import InputSpec, Module
 from backpass.tasks.scores import Score, score_outputs
 
@@ -27,7 +29,7 @@ class Encoder(Protocol):
     def kind(self) -> str:
         """Its key in `ENCODERS`."""
 
-    def read(self, source: Any, **options: Any) -> Any:
+    def read(self, *source: Any, **options: Any) -> Any:
         """The data at a path or in memory. What it returns is itself a valid `source`."""
 
     def inputs(self, data: Any) -> tuple[NDArray, ...]:
@@ -148,17 +150,32 @@ class FittedModel:
         if kind not in ENCODERS:
             raise ModelFileError(f"This model takes input of kind {kind!r}. Upgrade backpass.")
         module, name = ENCODERS[kind]
-        return cls(
-            getattr(importlib.import_module(module), name).from_json(model["input"]),
-            Target.from_json(model["target"]),
-            SavedNetwork(description["network"], arrays),
-            model["baseline"],
-            model["training"],
-        )
+        encoder = getattr(importlib.import_module(module), name).from_json(model["input"])
+        target = Target.from_json(model["target"])
+        network = SavedNetwork(description["network"], arrays)
+        _check_parts(encoder, target, network, model["baseline"])
+        return cls(encoder, target, network, model["baseline"], {**model["training"]})
 
     def __repr__(self) -> str:
         names = ", ".join(map(repr, self.target.names))
         return f"<FittedModel: from a {self.encoder.kind} to {self.task} for {names}>"
+
+
+def _check_parts(encoder: Encoder, target: Target, network: SavedNetwork, baseline: Any) -> None:
+    """Refuse a file whose parts, each valid, were not made for each other."""
+    given, taken = ([shape for shape, _ in each.input_specs()] for each in (encoder, network))
+    require(given == taken, "its network does not take what its input gives")
+    counts = [len(labels) for labels in target.classes]
+    shape = (ROWS, len(target.names), *([max(counts)] if counts else []))
+    output = network.output
+    fits = output is not None and (output.shape, output.dtype.kind) == (shape, "f")
+    require(fits, "its network does not give its targets")
+    require(
+        len(baseline) == len(target.names)
+        and all(math.isfinite(value) for value in baseline)
+        and all(value in range(count) for value, count in zip(baseline, counts, strict=False)),
+        "its baseline does not fit its targets",
+    )
 
 
 def _one_or_all(items: list[NDArray]) -> Any:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from backpass.errors import ModelFileError, SettingError
+from backpass.errors import ModelFileError, SettingError, ShapeError
 from backpass.formats.model_file import PathLike, read_model_file, write_model_file
-from backpass.formats.network import SavedNetwork, describe_network, load_weights
+from backpass.formats.network import SavedNetwork, checked_graph, describe_network, load_weights
+from backpass.graph.tensor import NDArray
 from backpass.nn.module import Module, as_network_array
 
 if TYPE_CHECKING:
     from backpass.tasks.fitted import FittedModel
+
+_NONSENSE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 def save(model: Any, path: PathLike, *, example: Any = None) -> None:
@@ -20,9 +23,18 @@ def save(model: Any, path: PathLike, *, example: Any = None) -> None:
     `example`, a batch of input, is needed only for a network that has never been trained or
     called and does not start with `Dense`.
     """
+    description, arrays = describe(model, example)
+    try:
+        checked_graph(description["network"], arrays)
+    except ShapeError as error:
+        raise ModelFileError(f"This network could not be loaded again: {error}.") from None
+    write_model_file(path, description, arrays)
+
+
+def describe(model: Any, example: Any) -> tuple[dict[str, Any], dict[str, NDArray]]:
+    """What the model's file holds."""
     if not isinstance(model, Module):
-        write_model_file(path, *_fitted(model).to_saved())
-        return
+        return as_fitted(model).to_saved()
     specs = model.input_specs()
     if example is not None:
         batches = example if isinstance(example, tuple) else (example,)
@@ -30,10 +42,10 @@ def save(model: Any, path: PathLike, *, example: Any = None) -> None:
             (x.shape[1:], x.dtype) for x in (as_network_array(x, model.dtype) for x in batches)
         ]
     network, arrays = describe_network(model, specs)
-    write_model_file(path, {"network": network}, arrays)
+    return {"network": network}, arrays
 
 
-def _fitted(model: Any) -> FittedModel:
+def as_fitted(model: Any) -> FittedModel:
     from backpass.tasks.fitted import FittedModel  # It needs Polars, which networks do not.
 
     fitted = getattr(model, "model_", model)
@@ -54,6 +66,8 @@ def load(path: PathLike, *, like: Module | None = None) -> Any:
     if not isinstance(like, Module | None):
         raise SettingError(f"like must be a network such as MyNetwork(), not {like!r}.")
     description, arrays = read_model_file(path)
+    if "checkpoint" in description:
+        raise ModelFileError(f"{path} is a checkpoint. Run its training again to get the model.")
     try:
         if like is not None:
             load_weights(like, description["network"], arrays)
@@ -65,5 +79,6 @@ def load(path: PathLike, *, like: Module | None = None) -> Any:
         return SavedNetwork(description["network"], arrays)
     except ModelFileError:
         raise
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise ModelFileError(f"{path} does not describe a valid model: {error}") from error
+    except _NONSENSE as error:
+        problem = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise ModelFileError(f"{path} does not describe a valid model: {problem:.300}") from error
