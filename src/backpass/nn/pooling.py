@@ -121,11 +121,9 @@ class GlobalAvgPool(_WholeSample):
 
     def forward(self, x: Array, lengths: Array = None) -> Array:
         means = fill_padding(x, lengths).mean(self.positions(x))
-        return (
-            means
-            if lengths is None
-            else means * (x.shape[1] / lengths.astype(means.dtype))[:, None]
-        )
+        if lengths is None:
+            return means
+        return means * (x.shape[1] / lengths.astype(means.dtype))[:, None]
 
 
 class Flatten(_WholeSample):

@@ -70,6 +70,12 @@ def takes_lengths(layer: Callable[..., Any]) -> bool:
     return inspect.isroutine(function) and "lengths" in inspect.signature(function).parameters
 
 
+def lengths_among(model: Module, inputs: Sequence[Array]) -> Array:
+    """The one of `inputs` that the model's `forward` calls `lengths`, or None."""
+    names = inspect.signature(model.forward).parameters
+    return dict(zip(names, inputs, strict=False)).get("lengths")
+
+
 def apply_layer(layer: Callable[..., Any], x: Array, lengths: Array) -> Array:
     return layer(x, lengths=lengths) if lengths is not None and takes_lengths(layer) else layer(x)
 

@@ -13,6 +13,7 @@ from backpass.compiler.cpu.runtime import MOST_ROWS
 from backpass.errors import DataError, ShapeError
 from backpass.graph.tensor import DType, NDArray
 from backpass.nn.module import as_network_array
+from backpass.train.padding import gaps_are_padding
 
 _ELEMENTS_CHECKED_AT_ONCE = 1 << 18
 
@@ -61,7 +62,7 @@ class Dataset:
     def check_finite(self, except_for: Sequence[weakref.ref[NDArray]] = ()) -> None:
         for name, array in zip(self.names, self.arrays, strict=True):
             if array.dtype.kind == "f" and not any(array is known() for known in except_for):
-                _check_finite(array, name)
+                _check_finite(array, name, self.arrays[: self.inputs])
 
 
 def _named(values: Any, name: str) -> dict[str, Any]:
@@ -97,11 +98,13 @@ def _normalised(weights: NDArray, dtype: DType) -> NDArray:
     return (weights / mean).astype(dtype)  # type: ignore[no-any-return]
 
 
-def _check_finite(array: NDArray, name: str) -> None:
+def _check_finite(array: NDArray, name: str, inputs: Sequence[NDArray]) -> None:
     flat = array.reshape(-1)
     for start in range(0, flat.size, _ELEMENTS_CHECKED_AT_ONCE):
         finite = np.isfinite(flat[start : start + _ELEMENTS_CHECKED_AT_ONCE])
         if not finite.all():
+            if gaps_are_padding(array, inputs):
+                return
             index = np.unravel_index(start + np.argmin(finite), array.shape)
             what = "NaN" if np.isnan(array[index]) else f"infinite, or too large for {array.dtype}"
             raise DataError(

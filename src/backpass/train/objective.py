@@ -10,6 +10,7 @@ from backpass.errors import DataError, SettingError, ShapeError
 from backpass.graph.elementwise import FLOATS, promote, where
 from backpass.graph.tensor import Tensor
 from backpass.nn.module import Module, as_network_input
+from backpass.train.padding import model_loss
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Objective:
         if self.custom is not None:
             result = self.custom(self.model, (*x, *y))
         elif self.loss is not None and y:
-            result = self.loss(self.model(*x), y[0] if len(y) == 1 else tuple(y))
+            result = model_loss(self.model, self.loss, x, y[0] if len(y) == 1 else tuple(y))
         else:
             raise DataError("y is missing: the loss needs targets. Call train(x, y).")
         (losses,) = promote([result], FLOATS)
