@@ -52,3 +52,20 @@ def test_windows_match_numpy_and_have_first_and_second_derivatives(rng):
 def test_a_window_larger_than_the_input_is_refused():
     with pytest.raises(bp.ShapeError, match="does not fit in an input"):
         bp.convolve(np.zeros((1, 2, 1)), np.zeros((3, 1, 1)))
+
+
+@pytest.mark.parametrize(("size", "padding"), [((14, 11), 1), ((14, 10), 0)])
+def test_winograd_tiles_give_the_direct_sum(rng, size, padding):
+    def cost(x, kernel):
+        out = bp.convolve(x, kernel, padding=padding)
+        return bp.sin(0.01 * out).sum(), out
+
+    x, kernel = rng.normal(size=(11, *size, 50)), rng.normal(size=(3, 3, 50, 49))
+    gradient, narrow = (
+        bp.grad(cost, (0, 1), has_aux=True),
+        [a.astype(np.float32) for a in (x, kernel)],
+    )
+    assert bp.stages(gradient, *narrow).plan.count("contract 6 x 6 x 50 x 49 over 11") == 1
+    (got, out), (expected, direct) = bp.jit(gradient)(*narrow), gradient(x, kernel)
+    for ours, wanted in zip((*got, out), (*expected, direct), strict=True):
+        np.testing.assert_allclose(ours, wanted, atol=3e-5 * wanted.std())

@@ -11,6 +11,7 @@ import numpy as np
 from backpass.compiler.failures import Failure, report_failures
 from backpass.compiler.loop import Loop
 from backpass.compiler.scans import share_loops
+from backpass.compiler.winograd import use_winograd
 from backpass.graph.calls import inline_calls
 from backpass.graph.graph import Graph
 from backpass.graph.primitive import CONSTANT, PRIMITIVES, Primitive, constant
@@ -35,7 +36,7 @@ def simplify(loop: Loop) -> tuple[Loop, list[Failure]]:
     # Sharing again drops the residuals of whatever the first pass found unused.
     graph = share_loops(inline_calls(share_loops(loop.graph)))
     loop, failures = report_failures(replace(loop, graph=graph))
-    return replace(loop, graph=_tidy(loop.graph)), failures
+    return replace(loop, graph=_tidy(use_winograd(loop.graph, loop.capacity))), failures
 
 
 def _tidy(graph: Graph) -> Graph:

@@ -23,12 +23,13 @@ _PLACES, _TAPS = "xyz", "uvw"
 """Subscripts for positions and window offsets; n is the sample, g the group, c and o channels."""
 
 
-def _grouped(x: Array, groups: int) -> Array:
-    return x.reshape(*x.shape[:-1], groups, x.shape[-1] // groups)
-
-
-def _merged(x: Array) -> Array:
-    return x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1])
+def _product(subscripts: str, a: Tensor, b: Tensor, groups: int) -> Array:
+    """An einsum of terms that end in a group and a channel, on arrays with one axis for both."""
+    if groups == 1:
+        return einsum(subscripts.replace("g", ""), a, b)
+    a, b = (x.reshape(*x.shape[:-1], groups, -1) for x in (a, b))
+    out = einsum(subscripts, a, b)
+    return out.reshape(*out.shape[:-2], -1)
 
 
 def _padded(x: Array, padding: Sequence[tuple[int, int]]) -> Array:
@@ -36,10 +37,10 @@ def _padded(x: Array, padding: Sequence[tuple[int, int]]) -> Array:
 
 
 def _patches(
-    x: Tensor, kernel: Tensor, *, stride: Lengths, padding: Any, dilation: Lengths, groups: int
+    x: Tensor, kernel: Tensor, *, stride: Lengths, padding: Any, dilation: Lengths, **_: Any
 ) -> Array:
     sizes: Any = kernel.shape[:-2]
-    return _grouped(windows(_padded(x, padding), sizes, stride, dilation), groups)
+    return windows(_padded(x, padding), sizes, stride, dilation)
 
 
 class _Phase(NamedTuple):
@@ -96,12 +97,12 @@ def _input_delta(
     for phases in itertools.product(*by_axis):
         starts = [p.offset + before for p, (before, _) in zip(phases, margins, strict=True)]
         region = [slice(start, start + p.reach) for p, start in zip(phases, starts, strict=True)]
-        flipped = _grouped(kernel[tuple(p.taps for p in phases)], groups)
+        flipped = kernel[tuple(p.taps for p in phases)]
         patches = windows(
-            padded[(slice(None), *region)], flipped.shape[:-3], 1, [p.gap for p in phases]
+            padded[(slice(None), *region)], flipped.shape[:-2], 1, [p.gap for p in phases]
         )
         subscripts = f"n{places}{taps}go,{taps}cgo->n{places}gc"
-        piece = _merged(einsum(subscripts, _grouped(patches, groups), flipped))
+        piece = _product(subscripts, patches, flipped, groups)
         if piece.shape != x.shape:
             firsts = (0, *(p.first for p in phases), 0)
             piece = PAD.node(piece, shape=x.shape, starts=firsts, steps=(1, *stride, 1))
@@ -112,19 +113,15 @@ def _input_delta(
 def _convolution_rule(delta: Tensor, out: Tensor, x: Tensor, kernel: Tensor, **options: Any) -> Any:
     places, taps = _PLACES[: x.ndim - 2], _TAPS[: x.ndim - 2]
     subscripts = f"n{places}{taps}gc,n{places}go->{taps}cgo"
-    by_kernel = einsum(
-        subscripts, _patches(x, kernel, **options), _grouped(delta, options["groups"])
-    )
-    return _input_delta(delta, x, kernel, **options), _merged(by_kernel)
+    by_kernel = _product(subscripts, _patches(x, kernel, **options), delta, options["groups"])
+    return _input_delta(delta, x, kernel, **options), by_kernel
 
 
 @custom_gradient(_convolution_rule)
 def convolution(x: Tensor, kernel: Tensor, **options: Any) -> Array:
     places, taps = _PLACES[: x.ndim - 2], _TAPS[: x.ndim - 2]
     subscripts = f"n{places}{taps}gc,{taps}cgo->n{places}go"
-    return _merged(
-        einsum(subscripts, _patches(x, kernel, **options), _grouped(kernel, options["groups"]))
-    )
+    return _product(subscripts, _patches(x, kernel, **options), kernel, options["groups"])
 
 
 @operation()

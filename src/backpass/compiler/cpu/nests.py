@@ -245,14 +245,23 @@ class LoopNest:
                 ),
                 totals,
             )
+        outer: Integer = 0
+        turns = 1
+        for each, position in at.items():
+            turns *= max(self.spans[each].lengths)
+            outer = outer * max(self.spans[each].lengths) + position.base - self.spans[each].begin
+        if isinstance(outer, Value):
+            share = -(-len(cells) // turns)
+            for cell in range(share):
+                self._prefetch_stores(block, outer * share + cell)
         size = self.width if axis == self.kernel.inner else 1
         count, ways = len(cells), self.tile.ways
 
         def step(
             k: Integer, carried: Carried, ways: int = 1, valid: Integer | None = None
         ) -> Carried:
-            if isinstance(k, Value) and not at:
-                self._prefetch_stores(block, (k - span.begin) // size, max(span.lengths) // size)
+            if isinstance(k, Value) and not at and 2 * max(span.lengths) >= count:
+                self._prefetch_stores(block, k - span.begin)
             updated = list(carried)
             for way in range(ways):
                 own = slice(way * count, (way + 1) * count)
@@ -272,16 +281,18 @@ class LoopNest:
         left = end - begin
         return self.builder.when(left > 0, lambda: step(begin, totals, valid=left), totals)
 
-    def _prefetch_stores(self, block: _Block, step: Value, steps: int) -> None:
-        """In each step of the reduction, ask for what one accumulator's stores will touch."""
+    def _prefetch_stores(self, block: _Block, step: Value) -> None:
+        """While the reduction runs, ask for what one accumulator's stores will touch."""
         kernel, size = self.kernel, block.rows * block.columns
-        if not self.outgrows_cache or kernel.inner is not None or 2 * steps < size:
+        if not self.outgrows_cache or kernel.inner is not None:
             return
         accesses = loads_in(self.store_exprs) + kernel.writes()
         large = {
             access.buffer: access
             for access in accesses
-            if access.covers(kernel.shape) and access.buffer.nbytes > costs.CACHE // 8
+            if len(set(access.axes)) == kernel.rank
+            and not access.lookups
+            and access.buffer.nbytes > costs.CACHE // 8
             if not (access.buffer.private and access.buffer.private.reused)
         }
         cell = step.at_most(size - 1)
