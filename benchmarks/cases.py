@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,22 @@ OPTIMIZERS = ("sgd", "momentum", "nesterov", "rmsprop", "adam", "adamw")
 MOMENTUM = 0.9
 WEIGHT_DECAY = 0.01
 MOST_VALUES = 8_000_000  # In one array of data: 32 MB.
+
+
+class Workload(Protocol):
+    """What the harness needs to know of a classifier, whatever its layers."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def batch(self) -> int: ...
+    @property
+    def optimizer(self) -> str: ...
+    @property
+    def rate(self) -> float: ...
+    @property
+    def step_flops(self) -> int: ...
+    def data(self) -> tuple[Floats, NDArray[np.int64]]: ...
 
 
 @dataclass(frozen=True)
@@ -92,17 +109,17 @@ STANDARD = [
 ]
 
 
+def log_uniform(rng: np.random.Generator, low: int, high: int) -> int:
+    return int(math.exp(rng.uniform(math.log(low), math.log(high + 1))))
+
+
 def draw_cases(count: int, seed: int) -> list[Case]:
     """Log-uniform widths of 3 to 1,500, batches of 1 to 1,024 and depths of 1 to 5 layers."""
     rng = np.random.default_rng(seed)
-
-    def log_uniform(low: int, high: int) -> int:
-        return int(math.exp(rng.uniform(math.log(low), math.log(high + 1))))
-
     return [
         Case(
-            widths=tuple(log_uniform(3, 1_500) for _ in range(log_uniform(1, 5) + 1)),
-            batch=log_uniform(1, 1_024),
+            widths=tuple(log_uniform(rng, 3, 1_500) for _ in range(log_uniform(rng, 1, 5) + 1)),
+            batch=log_uniform(rng, 1, 1_024),
             activation=str(rng.choice(ACTIVATIONS)),
             optimizer=str(rng.choice(OPTIMIZERS)),
         )

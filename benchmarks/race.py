@@ -6,11 +6,13 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 from benchmarks.cases import STANDARD, Case, draw_cases
 from benchmarks.results import Record, Results, make_parser
 from benchmarks.workers import ALL_CORES, Worker
+
+AnyCase = TypeVar("AnyCase")
 
 OURS = "backpass"
 CPU_VARIABLES = {
@@ -28,7 +30,7 @@ CPU_VARIABLES = {
 HOPELESS = 1.5  # A set-up this many times slower than the contender's best gets no more turns.
 
 
-def parse_options(description: str | None, contenders: Sequence[str]) -> argparse.Namespace:
+def race_parser(description: str | None, contenders: Sequence[str]) -> argparse.ArgumentParser:
     parser = make_parser(description, contenders)
     parser.add_argument("--random", type=int, default=0, metavar="N", help="add N drawn networks")
     parser.add_argument("--seed", type=int, default=0, help="of the drawn networks")
@@ -39,18 +41,29 @@ def parse_options(description: str | None, contenders: Sequence[str]) -> argpars
     parser.add_argument("--cores", type=int, default=ALL_CORES, help="default: all")
     parser.add_argument("--turns", type=int, default=4)
     parser.add_argument("--turn-seconds", type=float, default=0.08)
-    return parser.parse_args()
+    return parser
+
+
+def parse_options(description: str | None, contenders: Sequence[str]) -> argparse.Namespace:
+    return race_parser(description, contenders).parse_args()
+
+
+def choose(
+    cases: Sequence[AnyCase], titles: Sequence[str], wanted: Sequence[str] | None
+) -> dict[int, AnyCase]:
+    """The cases whose row number or title is wanted, or all, by row number."""
+    if wanted is None:
+        return dict(enumerate(cases))
+    names = [{str(number), title} for number, title in enumerate(titles)]
+    if unknown := set(wanted).difference(*names):
+        raise SystemExit(f"No such case: {', '.join(sorted(unknown))}. Is --random large enough?")
+    return {number: case for number, case in enumerate(cases) if names[number] & set(wanted)}
 
 
 def chosen_cases(options: argparse.Namespace) -> dict[int, Case]:
     """The six standard networks, then the drawn ones, by row number."""
-    cases = dict(enumerate(STANDARD + draw_cases(options.random, options.seed)))
-    if options.cases is None:
-        return cases
-    names = {number: {str(number), case.shape} for number, case in cases.items()}
-    if unknown := set(options.cases).difference(*names.values()):
-        raise SystemExit(f"No such case: {', '.join(sorted(unknown))}. Is --random large enough?")
-    return {number: case for number, case in cases.items() if names[number] & set(options.cases)}
+    cases = STANDARD + draw_cases(options.random, options.seed)
+    return choose(cases, [case.shape for case in cases], options.cases)
 
 
 @dataclass

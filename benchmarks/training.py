@@ -4,10 +4,12 @@ The goal is 3x the fastest peer as a geometric mean, and 2x in every case. Where
 above 40% of the FMA limit, the goal is 85% of the limit, and the case stays out of the mean.
 """
 
+import argparse
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from benchmarks.cases import Case
+from benchmarks.cases import Workload
 from benchmarks.race import OURS, Race, chosen_cases, microseconds, parse_options
 from benchmarks.results import Record, print_table
 
@@ -25,9 +27,10 @@ SHARE_GOAL = 0.85
 
 @dataclass(frozen=True)
 class Outcome:
-    case: Case
+    case: Workload
     records: dict[str, Record]
     limit: float
+    share_goal: float = SHARE_GOAL
 
     @property
     def ours(self) -> Record | None:
@@ -52,13 +55,15 @@ class Outcome:
     @property
     def met(self) -> bool:
         assert self.ours and self.ratio
-        return self.share(self.ours) >= SHARE_GOAL if self.near_limit else self.ratio >= CASE_GOAL
+        if self.near_limit:
+            return self.share(self.ours) >= self.share_goal
+        return self.ratio >= CASE_GOAL
 
-    def cells(self) -> list[str]:
+    def cells(self, contenders: Sequence[str]) -> list[str]:
         both = (self.ours, self.peer)
-        goal = f"{SHARE_GOAL:.0%}" if self.near_limit else f"{CASE_GOAL:.0f}x"
+        goal = f"{self.share_goal:.0%}" if self.near_limit else f"{CASE_GOAL:.0f}x"
         return [
-            *(microseconds(self.records.get(name)) for name in FACTORIES),
+            *(microseconds(self.records.get(name)) for name in contenders),
             f"{self.ratio:.2f}x" if self.ratio else "",
             " / ".join(f"{self.share(record):.0%}" if record else "-" for record in both),
             " / ".join(f"{record['first_call']:.2f}" if record else "-" for record in both),
@@ -80,6 +85,18 @@ def print_verdict(outcomes: list[Outcome]) -> None:
     print("Verdict:", "met" if passed else "MISSED")
 
 
+def print_outcomes(
+    outcomes: Mapping[int, Outcome], names: Sequence[str], limit: float, options: argparse.Namespace
+) -> None:
+    print(f"FMA limit ({options.cpu}, {options.cores} cores): {limit / 1e9:.0f} GFLOP/s")
+    print("Microseconds a step. Pairs are backpass / fastest peer. The first call is one epoch.")
+    print_table(
+        ["Case", *names, "Ratio", "Share of limit", "First call, s", "Goal"],
+        [[f"{number:2} {each.case.name}", *each.cells(names)] for number, each in outcomes.items()],
+    )
+    print_verdict(list(outcomes.values()))
+
+
 def main() -> None:
     options = parse_options(__doc__, list(FACTORIES))
     with Race(options, FACTORIES) as race:
@@ -88,13 +105,7 @@ def main() -> None:
             number: Outcome(case, race.run(case.name, case, units=case.steps), limit)
             for number, case in chosen_cases(options).items()
         }
-    print(f"FMA limit ({options.cpu}, {options.cores} cores): {limit / 1e9:.0f} GFLOP/s")
-    print("Microseconds a step. Pairs are backpass / fastest peer. The first call is one epoch.")
-    print_table(
-        ["Case", *FACTORIES, "Ratio", "Share of limit", "First call, s", "Goal"],
-        [[f"{number:2} {each.case.name}", *each.cells()] for number, each in outcomes.items()],
-    )
-    print_verdict(list(outcomes.values()))
+    print_outcomes(outcomes, list(FACTORIES), limit, options)
 
 
 if __name__ == "__main__":

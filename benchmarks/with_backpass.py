@@ -5,7 +5,7 @@ from functools import partial
 
 import backpass as bp
 from backpass import losses, nn, optim
-from benchmarks.cases import MOMENTUM, WEIGHT_DECAY, Case
+from benchmarks.cases import MOMENTUM, WEIGHT_DECAY, Case, Workload
 from benchmarks.stopwatch import Job
 
 ACTIVATIONS = {
@@ -35,8 +35,12 @@ def network(case: Case) -> nn.Sequential:
 
 
 def make_trainer(case: Case) -> bp.Trainer:
+    return trainer_of(network(case), case)
+
+
+def trainer_of(model: nn.Module, case: Workload) -> bp.Trainer:
     return bp.Trainer(
-        network(case),
+        model,
         loss=losses.softmax_cross_entropy,
         optimizer=OPTIMIZERS[case.optimizer](case.rate),
         batch_size=case.batch,

@@ -1,7 +1,7 @@
 """The cases in JAX: a whole epoch is one compiled scan over donated buffers."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import optax
 
-from benchmarks.cases import MOMENTUM, WEIGHT_DECAY, Case
+from benchmarks.cases import MOMENTUM, WEIGHT_DECAY, Case, Workload
 from benchmarks.stopwatch import Job, finite
 from benchmarks.workers import ALL_CORES
 
@@ -44,34 +44,28 @@ def _tune_xla() -> None:
 _tune_xla()
 
 
-def _training(case: Case, transposed: Sequence[bool]) -> Job:
-    """`transposed` says which layers store their weight as (outputs, inputs)."""
-    activation = ACTIVATIONS[case.activation]
+def job_of(forward: Callable[..., Any], parameters: Any, case: Workload, unroll: int | None) -> Job:
+    """An epoch is one scan unrolled `unroll` times, or for None a compiled call a step."""
     optimizer = OPTIMIZERS[case.optimizer](case.rate)
 
     def cost(parameters: Any, x: jax.Array, y: jax.Array) -> Any:
-        for layer, (weight, bias) in enumerate(parameters):
-            x = activation(x) if layer else x
-            x = x @ (weight.T if transposed[layer] else weight) + bias
-        return optax.softmax_cross_entropy_with_integer_labels(x, y).mean()
+        return optax.softmax_cross_entropy_with_integer_labels(forward(parameters, x), y).mean()
+
+    def step(state: Any, rows: jax.Array, x: jax.Array, y: jax.Array) -> Any:
+        parameters, moments = state
+        batch = [array.at[rows].get(mode="promise_in_bounds") for array in (x, y)]
+        loss, gradient = jax.value_and_grad(cost)(parameters, *batch)
+        updates, moments = optimizer.update(gradient, moments, parameters)
+        return (optax.apply_updates(parameters, updates), moments), loss
 
     @partial(jax.jit, donate_argnums=0)
-    def epoch(state: Any, x: jax.Array, y: jax.Array, batches: jax.Array) -> Any:
-        def step(state: Any, rows: jax.Array) -> Any:
-            parameters, moments = state
-            batch = [array.at[rows].get(mode="promise_in_bounds") for array in (x, y)]
-            loss, gradient = jax.value_and_grad(cost)(parameters, *batch)
-            updates, moments = optimizer.update(gradient, moments, parameters)
-            return (optax.apply_updates(parameters, updates), moments), loss
-
-        state, losses = jax.lax.scan(step, state, batches, unroll=2)
+    def scanned(state: Any, batches: jax.Array, x: jax.Array, y: jax.Array) -> Any:
+        state, losses = jax.lax.scan(partial(step, x=x, y=y), state, batches, unroll=unroll or 1)
         return state, losses.mean()
 
+    compiled_step = jax.jit(step, donate_argnums=0)
     x, y = jax.device_put(case.data())
-    parameters = [
-        jax.device_put((weight.T.copy() if flip else weight, bias))
-        for (weight, bias), flip in zip(case.parameters(), transposed, strict=True)
-    ]
+    parameters = jax.device_put(parameters)
     state = parameters, optimizer.init(parameters)
     rng = np.random.default_rng(0)
 
@@ -80,10 +74,31 @@ def _training(case: Case, transposed: Sequence[bool]) -> Job:
         for _ in range(epochs):
             # NumPy shuffles faster than jax.random, which sorts.
             batches = rng.permutation(len(x)).astype(np.uint32).reshape(-1, case.batch)
-            state, loss = epoch(state, x, y, batches)
+            if unroll:
+                state, loss = scanned(state, batches, x, y)
+            else:
+                for rows in batches:
+                    state, loss = compiled_step(state, rows, x, y)
         return finite(float(loss))
 
     return train
+
+
+def _training(case: Case, transposed: Sequence[bool]) -> Job:
+    """`transposed` says which layers store their weight as (outputs, inputs)."""
+    activation = ACTIVATIONS[case.activation]
+
+    def forward(parameters: Any, x: jax.Array) -> Any:
+        for layer, (weight, bias) in enumerate(parameters):
+            x = activation(x) if layer else x
+            x = x @ (weight.T if transposed[layer] else weight) + bias
+        return x
+
+    parameters = [
+        (weight.T.copy() if flip else weight, bias)
+        for (weight, bias), flip in zip(case.parameters(), transposed, strict=True)
+    ]
+    return job_of(forward, parameters, case, unroll=2)
 
 
 def training(case: Case) -> Job:

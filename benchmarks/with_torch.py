@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn, optim
 
-from benchmarks.cases import MOMENTUM, WEIGHT_DECAY, Case
+from benchmarks.cases import MOMENTUM, WEIGHT_DECAY, Case, Workload
 from benchmarks.stopwatch import Job, finite
 
 ACTIVATIONS: dict[str, Any] = {
@@ -30,13 +30,16 @@ OPTIMIZERS: dict[str, Any] = {
 
 def training(case: Case) -> Job:
     torch.manual_seed(0)
-    torch.set_flush_denormal(True)
     layers: list[nn.Module] = []
     for inputs, outputs in case.layers:
         layers += [nn.Linear(inputs, outputs), ACTIVATIONS[case.activation]()]
-    model = nn.Sequential(*layers[:-1])
-    optimizer = OPTIMIZERS[case.optimizer](model.parameters(), lr=case.rate)
     x, y = map(torch.from_numpy, case.data())
+    return job_of(nn.Sequential(*layers[:-1]), x, y, case)
+
+
+def job_of(model: nn.Module, x: torch.Tensor, y: torch.Tensor, case: Workload) -> Job:
+    torch.set_flush_denormal(True)
+    optimizer = OPTIMIZERS[case.optimizer](model.parameters(), lr=case.rate)
 
     def train(epochs: int) -> float:
         for _ in range(epochs):
@@ -48,6 +51,6 @@ def training(case: Case) -> Job:
                 loss.backward()  # type: ignore[no-untyped-call]
                 optimizer.step()
                 total += loss.item()
-        return finite(total / case.steps)
+        return finite(total * case.batch / len(x))
 
     return train

@@ -1,0 +1,1 @@
+"""Convolutional and recurrent networks, timed beside PyTorch and JAX."""
