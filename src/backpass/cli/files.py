@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from backpass.errors import ModelFileError, SettingError
+from backpass.files import check_writable
 from backpass.tasks.saving import load
 
 if TYPE_CHECKING:
@@ -27,14 +28,19 @@ def load_fitted(path: Path) -> FittedModel:
     return model
 
 
+def is_same(one: str | Path, other: str | Path) -> bool:
+    """Whether two paths lead to the same file."""
+    first, second = Path(one).expanduser(), Path(other).expanduser()
+    return first.is_file() and second.is_file() and first.samefile(second)
+
+
 def check_output(output: Path, *inputs: str | Path | None) -> None:
     """Refuse a path that cannot be written, or that is one of the command's inputs."""
     path = output.expanduser()
     if path.is_dir():
         raise SettingError(f"Cannot write {output}: it is a folder. Give a file's name.")
-    for source in (Path(each).expanduser() for each in inputs if each is not None):
-        if path.is_file() and source.exists() and path.samefile(source):
-            raise SettingError(f"Writing {output} would destroy the input. Choose another path.")
+    if any(source is not None and is_same(path, source) for source in inputs):
+        raise SettingError(f"Writing {output} would destroy the input. Choose another path.")
     if path.exists() and not os.access(path, os.W_OK):
         raise SettingError(f"Cannot write {output}: it is read-only.")
     if path.exists() and not path.is_file():
@@ -42,12 +48,7 @@ def check_output(output: Path, *inputs: str | Path | None) -> None:
     folder = path.resolve().parent
     if not folder.is_dir():
         raise SettingError(f"Cannot write {output}: there is no folder {folder}.")
-    probe = folder / f".{os.urandom(6).hex()}.part"
-    try:
-        probe.touch(exist_ok=False)
-        probe.unlink()
-    except OSError as error:
-        raise SettingError(f"Cannot write {output}: {error.strerror}.") from None
+    check_writable(folder, output)
 
 
 def check_model_output(output: Path, *inputs: str | Path | None) -> None:

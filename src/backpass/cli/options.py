@@ -32,6 +32,16 @@ Decimal = Annotated[
     str | None, typer.Option(metavar="MARK", help="The decimal mark: a point or a comma.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+Checkpoint = Annotated[
+    bool,
+    typer.Option(
+        show_default=False,
+        help="Keep progress in MODEL.checkpoints, from which the same command resumes (default).",
+    ),
+]
+CheckpointEvery = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="How often to; by default about every 5.")
+]
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from backpass.cli import options
-from backpass.cli.files import check_model_output
+from backpass.cli.files import check_model_output, is_same
 from backpass.cli.text import note, say
 from backpass.errors import SettingError
 from backpass.tasks.saving import save
@@ -78,8 +78,11 @@ def train(
     date_order: options.DateOrder = None,
     decimal: options.Decimal = None,
     as_json: options.Json = False,
+    checkpoint: options.Checkpoint = True,
+    checkpoint_every: options.CheckpointEvery = None,
 ) -> None:
     """Train on DATA, score the result on rows it has not seen, and save it."""
+    from backpass.cli.job import long_job
     from backpass.data import Target, read_table
     from backpass.tasks.assess import assess
     from backpass.tasks.table.problem import TableProblem
@@ -87,6 +90,8 @@ def train(
 
     if output is not None:
         check_model_output(output, data, validation)
+    if validation is not None and is_same(data, validation):
+        raise SettingError("--validation needs rows of its own, and this is the training data.")
     table = read_table(data, header=header, sheet=sheet)
 
     def columns(names: Columns) -> list[str]:
@@ -120,16 +125,17 @@ def train(
         validation=None if validation is None else (validation,),
     )
     _describe(problem)
-    assessment = assess(
-        problem,
-        folds=folds,
-        seed=seed,
-        keep_model=output is not None,
-        refit=refit,
-        seconds=time_budget,
-        announce=note,
-    )
-    _finish(assessment, output, as_json)
+    with long_job(output, checkpoint, checkpoint_every):
+        assessment = assess(
+            problem,
+            folds=folds,
+            seed=seed,
+            keep_model=output is not None,
+            refit=refit,
+            seconds=time_budget,
+            announce=note,
+        )
+        _finish(assessment, output, as_json)
 
 
 def _widths(text: Text) -> list[int] | None:

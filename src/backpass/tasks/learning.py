@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import itertools
 import math
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,10 @@ from backpass.graph.views import broadcast_to
 from backpass.nn.module import Module
 from backpass.optim import Optimizer
 from backpass.tasks.heads import Head
+from backpass.tasks.job import Stage, current_job
 from backpass.tasks.splits import KEPT
+from backpass.train.checkpoints import State, labelled, with_label
+from backpass.train.dataset import Dataset
 from backpass.train.history import History
 from backpass.train.progress import ProgressBar
 from backpass.train.trainer import Trainer
@@ -31,6 +35,8 @@ from backpass.train.trainer import Trainer
 ROWS_AT_ONCE = 1 << 15
 CHECKPOINTS = 20
 _WARM_UP = 0.05
+_MOST_ROWS_A_ROUND = 1 << 20
+"""A kill loses the round under way."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Rows:
 
     Attributes:
         inputs: Gives the body's arguments for chosen positions, so that they need not all be held.
+            The same positions must always give the same arrays.
         folds: The member that does not learn from each row, and so may be judged on it. `KEPT`
             rows are learned by all members; in validation they judge the members' mean.
     """
@@ -95,6 +102,33 @@ class Outcome:
         }
 
 
+@dataclass
+class _Place:
+    """How far the plan has come. `done` is the share of its schedule."""
+
+    outcome: Outcome
+    rounds: int = 0
+    done: float = 0.0
+    epochs: float = 0.0
+    seconds: float = 0.0
+    ended: bool = False
+
+    def state(self) -> State:
+        return {name: np.asarray(fields[key]) for name, (fields, key) in self._fields().items()}
+
+    def set_state(self, state: State) -> None:
+        for name, (fields, key) in self._fields().items():
+            fields[key] = state[name].tolist()
+
+    def _fields(self) -> dict[str, tuple[dict[str, Any], str]]:
+        return {
+            f"{type(part).__name__}.{key}": (vars(part), key)
+            for part in (self, self.outcome, self.outcome.history)
+            for key, value in vars(part).items()
+            if not dataclasses.is_dataclass(value)
+        }
+
+
 class _Schedule:
     """A short rise, then a straight fall. Each round sets the stretch that its steps cover."""
 
@@ -127,62 +161,96 @@ class _MemberLoss:
 
 def learn(body: Module, head: Head, rows: Rows, validation: Rows | None, plan: Plan) -> Outcome:
     """Train `body` in place. With `validation`, keep its best checkpoint and calibrate `head`."""
-    deadline = time.monotonic() + (math.inf if plan.seconds is None else plan.seconds)
+    started, job = monotonic(), current_job()
     schedule = _Schedule()
     optimizer = dataclasses.replace(plan.optimizer, schedule=schedule)
     options: dict[str, Any] = {"batch_size": plan.batch_size, "seed": plan.seed, "progress": False}
     trainer = Trainer(body, _MemberLoss(head), optimizer, **options)
     judge = _Judge(body, head, validation, plan.averaging)
     outcome = Outcome()
+    place = _Place(outcome)
+    start = [parameter.value for parameter in body.parameters().values()]
+    stage = Stage(
+        job,
+        lambda: itertools.chain(start, _identity(trainer, head, rows, validation, plan)),
+        {"trainer": trainer, "judge": judge, "place": place},
+    )
+    stage.resume()
+    origin = started - place.seconds
+    deadline = origin + (math.inf if plan.seconds is None else plan.seconds)
     bar = ProgressBar(plan.progress, plan.epochs, outcome.history)
-    done = epochs_done = 0.0
     durations: list[float] = []
     try:
-        started = time.monotonic()
-        for (x, y, weights), passes in _rounds(rows, head, plan):
-            epochs = passes * len(weights) / len(rows)
+        started, rounds = monotonic(), _rounds(rows, head, plan, place.rounds)
+        while not place.ended:
+            (x, y, weights), passes = next(rounds)
+            epochs, done = passes * len(weights) / len(rows), place.done
             end = done + epochs / plan.epochs
             if durations:
                 rounds_left = (deadline - started) / min(durations[-2:])
                 end = max(end, done + (1 - done) / max(rounds_left // 1, 1))
             schedule.cover(done, end, trainer.steps, passes * -(-len(weights) // plan.batch_size))
             loss = trainer.train(x, y, passes, sample_weight=weights).loss[-1]
-            done, epochs_done = end, epochs_done + epochs
-            is_last = done >= plan.stop_at - 1e-9 or time.monotonic() >= deadline
-            if is_last or done - max(outcome.reached, default=0) >= 0.75 / CHECKPOINTS:
+            place.rounds, place.done, place.epochs = place.rounds + 1, end, place.epochs + epochs
+            place.ended = end >= plan.stop_at - 1e-9 or monotonic() >= deadline
+            if place.ended or end - max(outcome.reached, default=0) >= 0.75 / CHECKPOINTS:
                 outcome.history.loss.append(loss)
-                outcome.epochs.append(epochs_done)
-                outcome.reached.append(done)
+                outcome.epochs.append(place.epochs)
+                outcome.reached.append(end)
                 judge.checkpoint(outcome)
-                if is_last or done - outcome.reached[outcome.kept] >= plan.patience - 1e-9:
-                    break
-            bar.update(done * plan.epochs)
-            durations.append(time.monotonic() - started)
+                place.ended |= end - outcome.reached[outcome.kept] >= plan.patience - 1e-9
+            bar.update(end * plan.epochs)
+            durations.append(monotonic() - started)
             started += durations[-1]
+            place.seconds = started - origin
+            stage.keep(finished=place.ended)
+    except KeyboardInterrupt:
+        if trainer.steps:
+            outcome.epochs = outcome.epochs or [trainer.steps * plan.batch_size / len(rows)]
+            judge.finish()
+            job.offer(body, outcome, finished=False)
+        raise
     finally:
         bar.close()
     judge.finish()
+    job.offer(body, outcome, finished=True)
     return outcome
 
 
-def _rounds(rows: Rows, head: Head, plan: Plan) -> Iterator[tuple[tuple[Any, Any, NDArray], int]]:
-    """Data for the trainer, and how many passes to make over it, until the plan's epochs end."""
+def _arrays(rows: Rows, head: Head, chosen: NDArray) -> tuple[Any, Any, NDArray]:
+    truth = (head.targets(rows.answers[chosen]), rows.folds[chosen])
+    return rows.inputs(chosen), truth, rows.weights[chosen]
 
-    def arrays(chosen: NDArray) -> tuple[Any, Any, NDArray]:
-        truth = (head.targets(rows.answers[chosen]), rows.folds[chosen])
-        return rows.inputs(chosen), truth, rows.weights[chosen]
 
+def _rounds(
+    rows: Rows, head: Head, plan: Plan, first: int
+) -> Iterator[tuple[tuple[Any, Any, NDArray], int]]:
+    """Data for the trainer, and how many passes to make over it, from the `first` round on."""
     pieces = -(-len(rows) // max(ROWS_AT_ONCE, plan.batch_size))
     if pieces == 1:
-        everything = arrays(np.arange(len(rows)))
-        passes = 1 if plan.seconds is not None else -(-plan.epochs // CHECKPOINTS)
-        for done in range(0, plan.epochs, passes):
+        everything = _arrays(rows, head, np.arange(len(rows)))
+        passes = min(-(-plan.epochs // CHECKPOINTS), max(_MOST_ROWS_A_ROUND // len(rows), 1))
+        passes = 1 if plan.seconds is not None else passes
+        for done in range(first * passes, plan.epochs, passes):
             yield everything, min(passes, plan.epochs - done)
         return
     rng = np.random.default_rng(plan.seed)
-    for _ in range(plan.epochs):
-        for chosen in np.array_split(rng.permutation(len(rows)), pieces):
-            yield arrays(chosen), 1
+    epochs = (np.array_split(rng.permutation(len(rows)), pieces) for _ in range(plan.epochs))
+    for chosen in itertools.islice(itertools.chain.from_iterable(epochs), first, None):
+        yield _arrays(rows, head, chosen), 1
+
+
+def _identity(
+    trainer: Trainer, head: Head, rows: Rows, validation: Rows | None, plan: Plan
+) -> Iterator[Any]:
+    """All that decides a training, apart from its first weights."""
+    yield dataclasses.replace(plan, progress=None)
+    yield trainer.fingerprint(Dataset.of(*_arrays(rows, head, np.arange(1)), trainer.model.dtype))
+    for each in [rows] if validation is None else [rows, validation]:
+        yield len(each)
+        for chosen in np.array_split(np.arange(len(each)), -(-len(each) // ROWS_AT_ONCE)):
+            inputs, truth, weights = _arrays(each, head, chosen)
+            yield from (*inputs, *truth, weights)
 
 
 class _Judge:
@@ -218,12 +286,26 @@ class _Judge:
         self._kept, self._kept_raw = [average.value for average in averages], raw
 
     def _held_out_outputs(self, folds: NDArray) -> NDArray:
-        raw = self._average(*self._inputs)
+        raw: NDArray = self._average(*self._inputs)
         own = raw[np.arange(len(raw)), folds]
         return np.where((folds == KEPT)[:, None], raw.mean(1), own)
 
+    def state(self) -> State:
+        average = {path: each.value for path, each in self._average.parameters().items()}
+        state = labelled("average", average) | {"least": np.asarray(self._least)}
+        state |= labelled("kept", dict(zip(average, self._kept, strict=False)))
+        return state if self._kept_raw is None else state | {"raw": self._kept_raw}
+
+    def set_state(self, state: State) -> None:
+        parameters, kept = self._average.parameters(), with_label("kept", state)
+        for path, array in with_label("average", state).items():
+            parameters[path].assign(array)
+        self._kept = [kept[path] for path in parameters if kept]
+        self._least, self._kept_raw = float(state["least"]), state.get("raw")
+
     def finish(self) -> None:
-        for parameter, array in zip(self._body.parameters().values(), self._kept, strict=True):
+        """Before the first checkpoint nothing has been kept, and the body stays as it is."""
+        for parameter, array in zip(self._body.parameters().values(), self._kept, strict=False):
             parameter.assign(array)
         if self._kept_raw is not None:
             self._head.calibrate(self._kept_raw, *self._truth)

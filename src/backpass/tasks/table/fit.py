@@ -11,9 +11,11 @@ import numpy as np
 from backpass.data import Target
 from backpass.errors import DataError
 from backpass.graph.tensor import NDArray
+from backpass.nn.module import Module
 from backpass.tasks.fitted import FittedModel
 from backpass.tasks.heads import make_head
-from backpass.tasks.learning import Rows, learn
+from backpass.tasks.job import current_job
+from backpass.tasks.learning import Outcome, Rows, learn
 from backpass.tasks.splits import KEPT, Cases
 from backpass.tasks.table import recipe
 from backpass.tasks.table.encoder import TableEncoder
@@ -69,6 +71,11 @@ def fit_encoded(
     plan = recipe.make_plan(len(everything), settings)
     body = recipe.make_body(features, head.width, len(everything), settings)
 
+    def assemble(body: Module, outcome: Outcome) -> FittedModel:
+        training = {"rows": rows_given, "seed": int(settings.seed), **outcome.to_json()}
+        return FittedModel(encoder, target, TableNetwork(features, body, head), baseline, training)
+
+    current_job().assemble = assemble
     kept = np.full(len(everything), KEPT, np.int32)
     all_rows = data.for_learning(features, everything, kept)
     folds = _validation_folds(data.cases, settings) if validation is None else None
@@ -96,8 +103,7 @@ def fit_encoded(
             learned = data.for_learning(features, everything, folds)
             outcome = learn(body, head, learned, data.for_learning(features, judged, folds), plan)
 
-    training = {"rows": rows_given, "seed": int(settings.seed), **outcome.to_json()}
-    return FittedModel(encoder, target, TableNetwork(features, body, head), baseline, training)
+    return assemble(body, outcome)
 
 
 def _with_class_weights(data: Encoded, target: Target, settings: TableSettings) -> Encoded:
