@@ -12,6 +12,7 @@ from backpass.errors import (
     ConvergenceError,
     DataError,
     DivergenceError,
+    ExportError,
     GradientError,
     ModelFileError,
     SettingError,
@@ -69,8 +70,9 @@ from backpass.graph.trace import setting
 from backpass.graph.views import broadcast_to, expand_dims, pad, reshape, squeeze, transpose
 from backpass.graph.windows import windows
 from backpass.nn.activations import gelu, leaky_relu, relu, selu, sigmoid, softplus
-from backpass.tasks.saving import load, save
+from backpass.tasks.saving import export_onnx, load, save
 from backpass.train.checkpoints import Checkpoints
+from backpass.train import samplers
 from backpass.train.history import History
 from backpass.train.trainer import Trainer
 
@@ -105,6 +107,7 @@ __all__ = [
     "ConvergenceError",
     "DataError",
     "DivergenceError",
+    "ExportError",
     "FittedModel",
     "GradientError",
     "History",
@@ -129,6 +132,7 @@ __all__ = [
     "exp",
     "expand_dims",
     "expm1",
+    "export_onnx",
     "fixed_point",
     "floor",
     "full",
@@ -160,6 +164,7 @@ __all__ = [
     "random_uniform",
     "relu",
     "reshape",
+    "samplers",
     "save",
     "scan",
     "scatter_add",

@@ -35,3 +35,7 @@ class ConvergenceError(BackpassError, ArithmeticError):
 
 class ModelFileError(BackpassError, ValueError):
     """A model file that cannot be read or written."""
+
+
+class ExportError(BackpassError, ValueError):
+    """A model that cannot be written in another format."""

@@ -12,8 +12,9 @@ import typer
 
 from backpass import __version__
 from backpass.cli.evaluate import evaluate
+from backpass.cli.export import export
 from backpass.cli.predict import predict
-from backpass.cli.text import inert
+from backpass.cli.text import note
 from backpass.cli.train import train
 from backpass.errors import BackpassError
 
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, predict, evaluate):
+for command in (train, predict, evaluate, export):
     app.command()(command)
 
 
@@ -52,6 +53,11 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="backpass")
     except (BackpassError, OSError) as error:
-        sys.exit(f"Error: {inert(error)}")
+        _fail(str(error))
     except MemoryError:
-        sys.exit("Error: There is not enough memory. Use fewer rows, or a smaller network.")
+        _fail("There is not enough memory. Use fewer rows, or a smaller network.")
+
+
+def _fail(message: str) -> None:
+    note(f"Error: {message}")
+    sys.exit(1)

@@ -1,11 +1,12 @@
-"""`save` and `load`."""
+"""`save`, `load` and `export_onnx`."""
 
 from __future__ import annotations
 
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from backpass.errors import ModelFileError, SettingError, ShapeError
-from backpass.formats.model_file import PathLike, read_model_file, write_model_file
+from backpass.errors import ExportError, ModelFileError, SettingError, ShapeError
+from backpass.formats.model_file import PathLike, read_model_file, write_file, write_model_file
 from backpass.formats.network import SavedNetwork, checked_graph, describe_network, load_weights
 from backpass.graph.tensor import NDArray
 from backpass.nn.module import Module, as_network_array
@@ -29,6 +30,18 @@ def save(model: Any, path: PathLike, *, example: Any = None) -> None:
     except ShapeError as error:
         raise ModelFileError(f"This network could not be loaded again: {error}.") from None
     write_model_file(path, description, arrays)
+
+
+def export_onnx(model: Any, path: PathLike, *, example: Any = None) -> None:
+    """Write whatever `save` takes as an ONNX model, for any number of rows.
+
+    A table model takes its raw columns, and gives `prediction` and any `probabilities`.
+    """
+    if importlib.util.find_spec("onnx") is None:
+        raise ExportError('Exporting needs the onnx package. Run pip install ".[onnx]" in a clone.')
+    from backpass.tasks.onnx import to_onnx
+
+    write_file(path, to_onnx(model, example))
 
 
 def describe(model: Any, example: Any) -> tuple[dict[str, Any], dict[str, NDArray]]:

@@ -1,0 +1,23 @@
+"""`backpass export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from backpass.cli import options
+from backpass.cli.files import check_model_output
+from backpass.cli.text import note
+from backpass.tasks.saving import export_onnx, load
+
+
+def export(
+    model: options.Model,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="ONNX", help="Where to write it.")
+    ],
+) -> None:
+    """Write a model as ONNX, with its preprocessing, for other runtimes to use."""
+    check_model_output(output, model)
+    export_onnx(load(model), output)
+    note(f"Wrote {output}.")
