@@ -71,14 +71,15 @@ from backpass.graph.views import broadcast_to, expand_dims, pad, reshape, squeez
 from backpass.graph.windows import windows
 from backpass.nn.activations import gelu, leaky_relu, relu, selu, sigmoid, softplus
 from backpass.tasks.saving import export_onnx, load, save
-from backpass.train.checkpoints import Checkpoints
 from backpass.train import samplers
+from backpass.train.checkpoints import Checkpoints
 from backpass.train.history import History
 from backpass.train.trainer import Trainer
 
 if TYPE_CHECKING:
     from backpass.sklearn.estimators import Classifier, Regressor
     from backpass.tasks.fitted import FittedModel
+    from backpass.tasks.media.fit import fit_images, fit_sounds
 
 __version__ = "0.1.0"
 
@@ -87,6 +88,8 @@ _LAZY = {
     "Classifier": "backpass.sklearn.estimators",
     "FittedModel": "backpass.tasks.fitted",
     "Regressor": "backpass.sklearn.estimators",
+    "fit_images": "backpass.tasks.media.fit",
+    "fit_sounds": "backpass.tasks.media.fit",
 }
 
 
@@ -133,6 +136,8 @@ __all__ = [
     "expand_dims",
     "expm1",
     "export_onnx",
+    "fit_images",
+    "fit_sounds",
     "fixed_point",
     "floor",
     "full",

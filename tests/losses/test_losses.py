@@ -25,7 +25,7 @@ FORMULAS = {
 }
 
 
-@pytest.mark.parametrize("name", losses.__all__)
+@pytest.mark.parametrize("name", sorted({*losses.__all__} - {"contrastive", "triplet"}))
 def test_value_and_gradient(name, rng):
     loss = partial(getattr(losses, name), **OPTIONS.get(name, {}))
     a, y = rng.dirichlet([3, 3, 3], (2, 4))

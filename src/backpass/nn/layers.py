@@ -15,7 +15,7 @@ from backpass.graph.tensor import Array
 from backpass.graph.trace import setting
 from backpass.nn.initializers import as_initializer
 from backpass.nn.module import InputSpec, Module
-from backpass.nn.sequences import apply_layer, fill_padding, lengths_after
+from backpass.nn.sequences import apply_layer, expect_room, fill_padding, lengths_after
 from backpass.settings import check_count, check_number
 
 
@@ -85,7 +85,9 @@ class Sequential(Module):
 
     def forward(self, x: Array, lengths: Array = None) -> Array:
         """`lengths`, for padded sequences, goes to each layer that has an argument of that name."""
-        x = x if lengths is None else fill_padding(x, lengths)
+        if lengths is not None:
+            x = fill_padding(x, lengths)
+            expect_room(self, lengths)
         for layer in self.layers:
             x, lengths = apply_layer(layer, x, lengths), lengths_after(layer, lengths)
         return x

@@ -15,6 +15,7 @@ from backpass.graph.scan import scan
 from backpass.graph.tensor import Array, NDArray
 from backpass.graph.trace import as_tensor
 from backpass.nn.activations import sigmoid
+from backpass.nn.carrying import Carry, active_carry
 from backpass.nn.initializers import uniform, zeros
 from backpass.nn.layers import Dropout
 from backpass.nn.module import Module
@@ -55,6 +56,14 @@ class _Cell(Module):
 
         # The input's share does not depend on the state, so one product serves every step.
         return scan(advance, state, (x @ self.weight + self.bias, real), reverse=reverse, axis=1)  # type: ignore[no-any-return]
+
+    def carry_on(self, x: Array, carry: Carry, real: Array) -> tuple[State, Array]:
+        """`forward`, from the state that the last training step left."""
+        stores = [carry.store(self.units, self.dtype) for _ in range(self.parts)]
+        last, outputs = self.forward(x, tuple(map(carry.read, stores)), real, reverse=False)
+        for store, part in zip(stores, last, strict=True):
+            carry.write(store, part)
+        return last, outputs
 
 
 class _ElmanCell(_Cell):
@@ -135,6 +144,12 @@ class Recurrent(Module):
         self, x: Array, lengths: Array = None, *, state: Any = None, return_state: bool = False
     ) -> Any:
         check_layout(self, x, ("time", "features"), self.inputs)
+        carry = active_carry()
+        if carry and (self.bidirectional or state is not None):
+            raise SettingError(
+                "truncate carries each state forward from window to window, so it does not suit "
+                "a bidirectional layer, or one that is given its state."
+            )
         real = None if lengths is None else steps_left(x, lengths) >= 0
         x, final = fill_padding(x, lengths), []
         cells = iter(zip(self.cells, self._initial_states(x, state), strict=True))
@@ -142,7 +157,10 @@ class Recurrent(Module):
             x, outputs = self.dropout(x) if layer else x, []
             for reverse in (False, True)[: 1 + self.bidirectional]:
                 cell, first = next(cells)
-                last, output = cell(x, first, real, reverse)
+                if carry is None:
+                    last, output = cell(x, first, real, reverse)
+                else:
+                    last, output = cell.carry_on(x, carry, real)
                 final.append(last)
                 outputs.append(output)
             x = concatenate(outputs, -1)

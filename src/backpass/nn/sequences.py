@@ -35,7 +35,7 @@ def pad_sequences(sequences: Sequence[Any]) -> tuple[NDArray, NDArray]:
     return padded, lengths
 
 
-def _check_lengths(lengths: NDArray, steps: int) -> None:
+def check_lengths(lengths: NDArray, steps: int) -> None:
     wrong = ~((lengths >= 1) & (lengths <= steps) & (lengths % 1 == 0))
     if wrong.any():
         raise DataError(
@@ -53,7 +53,7 @@ def steps_left(x: Array, lengths: Array) -> Array:
             f"Sequences of shape {x.shape} do not fit lengths of shape {lengths.shape}. They must "
             "be (n, time, ...) and (n,)."
         )
-    trace.expect(lengths, lambda values: _check_lengths(values, x.shape[1]))
+    trace.expect(lengths, lambda values: check_lengths(values, x.shape[1]))
     left = lengths.astype(INT32)[:, None] - 1 - iota(x.shape[:2], 1)
     return left.reshape(*x.shape[:2], *[1] * (x.ndim - 2))
 
@@ -63,6 +63,13 @@ def fill_padding(x: Array, lengths: Array, value: float = 0) -> Array:
     """`x` with `value` at every step past its row's length. Lengths of None change nothing."""
     x = as_tensor(x)
     return x if lengths is None else where(steps_left(x, lengths) >= 0, x, value)
+
+
+def expect_room(layer: Any, lengths: Array) -> None:
+    """Have the data checked for a sequence that `layer` would shorten to nothing."""
+    trace = active_trace()
+    assert trace is not None
+    trace.expect(as_tensor(lengths), layer.output_lengths)
 
 
 def takes_lengths(layer: Callable[..., Any]) -> bool:

@@ -7,8 +7,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from backpass.errors import SettingError
-from backpass.graph.elementwise import floor
+from backpass.errors import DataError, SettingError
 from backpass.graph.tensor import Array
 from backpass.graph.trace import FLOAT64
 from backpass.nn.module import Module
@@ -66,5 +65,10 @@ class Sliding(Module):
 
     def output_lengths(self, lengths: Array) -> Array:
         """How many windows fit in each sequence."""
-        room = lengths.astype(FLOAT64) + (sum(self.padding[0]) - self._reaches()[0] - 1)
-        return (floor(room / self.stride[0]) + 1).astype(lengths.dtype)
+        room = lengths.astype(FLOAT64) - (self._reaches()[0] + 1 - sum(self.padding[0]))
+        if isinstance(room, np.ndarray) and (room < 0).any():
+            raise DataError(
+                f"The sequence in row {np.argmin(room)} is too short for a window of "
+                f'{type(self).__name__}. Use padding="same", or fewer layers that shorten it.'
+            )
+        return (np.floor(room / self.stride[0]) + 1).astype(lengths.dtype)

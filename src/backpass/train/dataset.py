@@ -11,8 +11,10 @@ import numpy as np
 
 from backpass.compiler.cpu.runtime import MOST_ROWS
 from backpass.errors import DataError, ShapeError
-from backpass.graph.tensor import DType, NDArray
+from backpass.graph.tensor import DType, NDArray, Tensor
+from backpass.nn.carrying import Carry
 from backpass.nn.module import as_network_array
+from backpass.train.order import Shuffle, row_order
 from backpass.train.padding import gaps_are_padding
 
 _ELEMENTS_CHECKED_AT_ONCE = 1 << 18
@@ -52,6 +54,33 @@ class Dataset:
     def kind(self) -> Hashable:
         """What compiled code depends on: everything but the values and the row count."""
         return self.inputs, self.weighted, *[(x.shape[1:], x.dtype) for x in self.arrays]
+
+    @property
+    def samples(self) -> int:
+        """What an epoch's summed loss is divided by."""
+        return len(self)
+
+    @property
+    def order_shape(self) -> tuple[int, ...]:
+        """The shape of each entry of `order`. Here, that is one row number."""
+        return ()
+
+    def order(self, shuffle: Shuffle, batch: int, seed: int, first: int, epochs: int) -> NDArray:
+        """An entry for each row of `epochs` epochs, from epoch `first` on."""
+        return row_order(batch < len(self) and shuffle, len(self), seed, first, epochs)
+
+    def rows_in(self, order: Any) -> Sequence[Any]:
+        """For each array, the rows that these entries of `order` take from it."""
+        return [order] * len(self.arrays)
+
+    def carry(self, order: Tensor, capacity: int) -> Carry | None:
+        """How recurrent states pass from batch to batch, if they do."""
+        return None
+
+    def gather(self, order: NDArray) -> Dataset:
+        """The rows that a step would see for these entries of `order`."""
+        arrays = [array[rows] for array, rows in zip(self.arrays, self.rows_in(order), strict=True)]
+        return Dataset(tuple(arrays), self.names, self.inputs, self.weighted)
 
     def take(self, rows: NDArray) -> Dataset:
         arrays = [array[rows] for array in self.arrays]

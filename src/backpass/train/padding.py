@@ -10,7 +10,7 @@ import numpy as np
 from backpass.errors import ShapeError
 from backpass.graph import tree
 from backpass.graph.tensor import Array, NDArray, Tensor
-from backpass.graph.trace import as_tensor
+from backpass.graph.trace import active_trace, as_tensor
 from backpass.nn.module import Module
 from backpass.nn.sequences import fill_padding, lengths_after, lengths_among
 
@@ -39,8 +39,29 @@ def over_steps(loss: Callable[..., Any], outputs: Array, targets: Any, lengths: 
             )
         return fill_padding(x, lengths).reshape(rows * steps, *x.shape[2:])
 
-    losses = loss(as_samples(outputs), tree.map_leaves(as_samples, targets))
+    flat = tree.map_leaves(as_samples, targets)
+    losses = loss(as_samples(outputs), flat)
+    for given, used in zip(tree.flatten(targets)[0], tree.flatten(flat)[0], strict=True):
+        _check_real_steps(as_tensor(given), used, as_tensor(lengths))
     return fill_padding(losses.reshape(rows, steps), lengths).sum(1)
+
+
+def _check_real_steps(targets: Tensor, used: Tensor, lengths: Tensor) -> None:
+    """Pass the checks that a loss asked for on `used` to the data that it came from."""
+    trace, seen = active_trace(), list[NDArray]()
+    assert trace is not None
+    checks = [check for tensor, check in trace.checks if tensor is used]
+
+    def check_all(values: NDArray) -> None:
+        if seen:
+            padding = np.arange(values.shape[1]) >= seen.pop()[:, None]
+            padding = np.expand_dims(padding, tuple(range(2, values.ndim)))
+            for check in checks:
+                check(np.where(padding, values[:, :1], values))
+
+    if checks:
+        trace.expect(lengths, seen.append)
+        trace.expect(targets, check_all)
 
 
 def gaps_are_padding(array: NDArray, inputs: Sequence[NDArray]) -> bool:

@@ -9,7 +9,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from backpass.compiler.cpu.runtime import permutations
 from backpass.train.dataset import Dataset
 from backpass.train.engine import Engine
 from backpass.train.step import Step
@@ -49,11 +48,11 @@ def profile_step(step: Step, data: Dataset, batch: int, seed: int, seconds: floa
     engine = Engine(step, timed=True)
     engine.load_weights(seed, 0)
     rates = np.ones(min(len(data) // batch, engine.workspace.program.steps_between_returns))
-    engine.run(data, permutations(len(data), seed, 0, 1), rates, batch, 0)
+    engine.run(data, data.order(True, batch, seed, 0, 1), rates, batch, 0)
     engine.workspace.reset_timers()  # The first steps find cold caches and sleeping threads.
     taken, spent = 0, 0.0
     while not taken or spent < seconds:
-        order = permutations(len(data), seed, taken, 1)
+        order = data.order(True, batch, seed, taken, 1)
         started = time.perf_counter()
         taken += len(engine.run(data, order, rates, batch, 0))
         spent += time.perf_counter() - started

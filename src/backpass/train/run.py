@@ -15,7 +15,6 @@ from backpass.optim.schedules import factors
 from backpass.train.checkpoints import Checkpoints, State, digest, labelled, with_label
 from backpass.train.dataset import Dataset
 from backpass.train.history import History
-from backpass.train.order import row_order
 from backpass.train.stretches import Stretch
 from backpass.train.validation import BestWeights
 
@@ -94,9 +93,10 @@ class RunCheckpoint:
         trainer.set_state(with_label("trainer", state))
         run.set_state(state)
         # A user's shuffle is brought to where it was by being asked again.
-        if callable(trainer.shuffle) and (trainer.batch_size or np.inf) < len(self._data):
+        if callable(trainer.shuffle):
+            batch = min(trainer.batch_size or len(self._data), len(self._data))
             for _ in range(run.history.epochs):
-                row_order(trainer.shuffle, len(self._data), trainer.seed, 0, 1)
+                self._data.order(trainer.shuffle, batch, trainer.seed, 0, 1)
 
     def save(self, run: Run) -> None:
         options = vars(self._trainer.optimizer).items()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from backpass.compiler.loop import ANY_LENGTH, Loop, Place, Status
@@ -22,6 +23,8 @@ from backpass.train.objective import Objective
 
 StateName = tuple[str, int]
 """A parameter's path (empty for what all share) and a slot of the optimiser."""
+_CARRIED = "(carried)"
+"""In place of a path: the recurrent states that go from step to step."""
 
 
 @dataclass(frozen=True)
@@ -44,14 +47,16 @@ def trace_step(
     dtype, parameters = model.dtype, model.parameters()
     for pattern in optimizer.rates:
         select(parameters, pattern)
-    order, factor = placeholder((ROWS,), INT32), placeholder((), dtype)
+    order, factor = placeholder((ROWS, *data.order_shape), INT32), placeholder((), dtype)
     tables = [placeholder((ANY_LENGTH, *x.shape[1:]), x.dtype) for x in data.arrays]
     seed, counter = placeholder((), UINT32), placeholder((), UINT32)
 
     with Trace(dtype, training=True) as trace:
         trace.key = mix(mix(counter) ^ seed)
-        batch = [TAKE.node(table, order) for table in tables]
-        losses = objective(batch, data.inputs, data.weighted)
+        batch = list(map(TAKE.node, tables, data.rows_in(order)))
+        with data.carry(order, capacity) or nullcontext() as carry:
+            losses = objective(batch, data.inputs, data.weighted)
+        carried = carry.following if carry else {}
         # The loss that is reported is always a sum, so that a short last batch counts for less.
         total = losses.sum() if losses.shape else losses * ROWS
         cost = losses if not losses.shape else total if summed else total / ROWS
@@ -66,6 +71,7 @@ def trace_step(
         updated, shared = optimizer.step(weights, gradients, slots, slots[""], factor)
 
         following = {trace.stored(parameter): new for parameter, new in trace.overrides.items()}
+        following |= carried
         following[counter] = counter + 1
         following.update(zip(slots[""], shared, strict=True))
         for path, (weight, own) in updated.items():
@@ -79,6 +85,7 @@ def trace_step(
         reported = astype(total, dtype)
 
     state = {(path, slot): x for path, own in slots.items() for slot, x in enumerate(own)}
+    state |= {(_CARRIED, slot): x for slot, x in enumerate(carried)}
     explicit = [order, factor, *tables, seed, counter, *state.values()]
     graph = trace.close(explicit, [reported, status, *following.values()])
     check_closed(graph)

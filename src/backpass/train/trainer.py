@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,18 +16,21 @@ from backpass.graph.tensor import NDArray
 from backpass.nn.module import Module
 from backpass.optim import Adam, Optimizer
 from backpass.optim.schedules import factors
-from backpass.settings import check_count
+from backpass.settings import check_count, check_number
 from backpass.train.checkpoints import Checkpoints, State, digest, labelled, with_label
 from backpass.train.dataset import Dataset
 from backpass.train.engine import Engine
 from backpass.train.history import History
 from backpass.train.objective import Objective
-from backpass.train.order import Shuffle, row_order
+from backpass.train.order import Shuffle
+from backpass.train.partners import Sampler, with_partners
 from backpass.train.profile import Profile, profile_step
 from backpass.train.progress import ProgressBar
 from backpass.train.run import Run, RunCheckpoint
+from backpass.train.selection import pool_batches, select
 from backpass.train.step import StateName, Step, trace_step
 from backpass.train.stretches import Stretch, cut_epochs
+from backpass.train.truncation import cut_into_windows
 from backpass.train.validation import Evaluator, hold_out
 
 Callback = Callable[["Trainer", History], bool | None]
@@ -44,6 +48,12 @@ class Trainer:
         batch_size: 1 is online learning, and None is full-batch learning.
         shuffle: Whether each epoch takes the rows in a new random order; or a function from the
             number of rows to that many row numbers, in the order that the next epoch takes them.
+        sampler: Draws partners for each row, like `samplers.triplets`. In the objective's batch,
+            each array is then followed by its partners' rows.
+        truncate: Backpropagate through windows of this many time steps, and carry the recurrent
+            layers' states from each window to the next.
+        selectivity: Above 0, backpropagate only 1 / (1 + selectivity) of the rows, favouring those
+            with a high loss.
         reduction: Whether a step descends the `"mean"` or the `"sum"` of its batch's losses.
         seed: Decides starting weights, shuffling and dropout.
         progress: Whether to show a bar. By default a terminal or notebook gets one.
@@ -58,6 +68,9 @@ class Trainer:
         objective: Callable[..., Any] | None = None,
         batch_size: int | None = 32,
         shuffle: Shuffle = True,
+        sampler: Sampler | None = None,
+        truncate: int | None = None,
+        selectivity: float = 0.0,
         reduction: str = "mean",
         seed: int = 0,
         progress: bool | None = None,
@@ -65,6 +78,7 @@ class Trainer:
         self.model, self.loss, self.objective = model, loss, objective
         self.optimizer = Adam() if optimizer is None else optimizer
         self.batch_size, self.shuffle, self.reduction = batch_size, shuffle, reduction
+        self.sampler, self.truncate, self.selectivity = sampler, truncate, selectivity
         self.seed, self.progress = seed, progress
         self._check_settings()
         self.steps = self.epochs = 0
@@ -152,6 +166,7 @@ class Trainer:
             for x, y in chunks:
                 data = Dataset.of(x, y, None, self.model.dtype)
                 data.check_finite()
+                data = self._arranged(data)
                 if engine and data.kind == kind and self._capacity(data) <= engine.capacity:
                     engine.step.trace.run_checks(engine.step.batch, data.arrays)
                 else:
@@ -160,7 +175,7 @@ class Trainer:
                     engine, kind = self._prepare(data), data.kind
                 for stretch in self._stretches(engine, data, 1, 0):
                     total += float(self._take_steps(engine, data, stretch).sum(dtype=np.float64))
-                rows += len(data)
+                rows += data.samples
         except IndexError:
             self._engine = None
             raise
@@ -208,7 +223,8 @@ class Trainer:
         borrowed = [each.value for each in step.trace.parameters if each not in own]
         order = "own" if callable(self.shuffle) else bool(self.shuffle)
         settings = (step.loop.signature(), self._batch_rows(data), order, int(self.seed))
-        return digest([*settings, *step.trace.captures.values(), *borrowed])
+        options = (float(self.selectivity), getattr(self.sampler, "__name__", None))
+        return digest([*settings, *options, *step.trace.captures.values(), *borrowed])
 
     def __getstate__(self) -> dict[str, Any]:
         native: dict[str, Any] = {
@@ -232,6 +248,14 @@ class Trainer:
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size)
         check_count("seed", self.seed, at_least=0)
+        if self.truncate is not None:
+            check_count("truncate", self.truncate)
+            if self.sampler or self.selectivity:
+                raise SettingError("truncate cannot be used with a sampler or selectivity.")
+        if self.sampler is not None and not (callable(self.sampler) and self.objective):
+            raise SettingError("A sampler is a function, and needs an objective(model, batch).")
+        if check_number("selectivity", self.selectivity, at_least=0) and not self.batch_size:
+            raise SettingError("selectivity chooses the rows of batches, so it needs a batch_size.")
         self.optimizer.check()
         self._objective()
 
@@ -247,7 +271,13 @@ class Trainer:
         # Were NaN written into it since, the loss would show it, and `_diverged` looks again.
         data.check_finite(except_for=self._known_finite)
         self._known_finite = [weakref.ref(array) for array in data.arrays]
-        return hold_out(data, validation, dtype, self.seed)
+        data, held_out = hold_out(data, validation, dtype, self.seed)
+        return self._arranged(data), held_out
+
+    def _arranged(self, data: Dataset) -> Dataset:
+        if self.truncate is not None:
+            return cut_into_windows(data, check_count("truncate", self.truncate), self.model)
+        return data if self.sampler is None else with_partners(data, self.sampler, self.seed)
 
     def _batch_rows(self, data: Dataset) -> int:
         return min(self.batch_size or len(data), len(data))
@@ -267,7 +297,7 @@ class Trainer:
         kind = (
             data.kind,
             self._capacity(data),
-            (self.reduction, self.batch_size, self.seed),
+            (self.reduction, self.batch_size, self.seed, self.selectivity),
             id(self.model),
             id(self.loss),
             id(self.objective),
@@ -310,7 +340,7 @@ class Trainer:
             for stretch in self._stretches(engine, data, epochs, run.steps_into_epoch):
                 if saver is not None and saver.checkpoints.due and engine.store_weights():
                     saver.save(run)
-                run.record(stretch, self._take_steps(engine, data, stretch), len(data))
+                run.record(stretch, self._take_steps(engine, data, stretch), data.samples)
                 self.epochs += stretch.epochs
                 bar.update(run.history.epochs + run.steps_into_epoch / stretch.steps_an_epoch)
         except IndexError:  # The step that met a bad index is not to be trusted.
@@ -329,16 +359,32 @@ class Trainer:
         rows, batch = len(data), self._batch_rows(data)
 
         def order(count: int) -> NDArray:
-            return row_order(batch < rows and self.shuffle, rows, self.seed, self.epochs, count)
+            return data.order(self.shuffle, batch, self.seed, self.epochs, count)
 
         most_steps = engine.workspace.program.steps_between_returns
+        if self.selectivity:
+            most_steps = pool_batches(rows, batch, self.selectivity)
         return cut_epochs(rows, batch, epochs, first_step, most_steps, order)
 
     def _take_steps(self, engine: Engine, data: Dataset, stretch: Stretch) -> NDArray:
-        """Each step's summed loss."""
+        """Each step's summed loss; or with selectivity, each candidate's loss."""
+        if not self.selectivity:
+            return self._run(engine, data, stretch, stretch.first * stretch.batch)
+        if not engine.store_weights():
+            self._diverged(data, "a weight", 0)
+        pool = stretch.order[: stretch.steps * stretch.batch]
+        losses = self._evaluator.each(self._objective(), data.gather(pool))
+        rng = np.random.default_rng([self.seed, self.steps])
+        kept = pool[select(losses, self.selectivity, stretch.batch, rng)]
+        chosen = replace(stretch, order=kept, steps=-(-len(kept) // stretch.batch))
+        # Placed at the end of an epoch, so that native code stops short at their last row.
+        self._run(engine, data, chosen, len(data) - len(kept))
+        return losses
+
+    def _run(self, engine: Engine, data: Dataset, stretch: Stretch, position: int) -> NDArray:
         rates = factors(self.optimizer.schedule, self.steps + np.arange(stretch.steps))
-        batch, first = stretch.batch, stretch.first
-        losses = engine.run(data, stretch.order, rates, batch, first * batch)
+        first = stretch.first
+        losses = engine.run(data, stretch.order, rates, stretch.batch, position)
         self.steps += len(losses)
         if engine.workspace.stopped:
             self._diverged(data, "the loss", (first + len(losses) - 1) // stretch.steps_an_epoch)
@@ -362,4 +408,7 @@ class Trainer:
         )
 
     def _evaluate(self, data: Dataset) -> float:
+        if self.sampler is not None:  # The same partners every time, so that scores compare.
+            data = self._arranged(data)
+            data = data.gather(data.order(False, len(data), self.seed, 0, 1))
         return self._evaluator(self._objective(), data)

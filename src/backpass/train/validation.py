@@ -45,6 +45,9 @@ class Evaluator:
         self._compiled: dict[Hashable, BatchedFunction] = {}
 
     def __call__(self, objective: Objective, data: Dataset) -> float:
+        return float(self.each(objective, data).mean(dtype=np.float64))
+
+    def each(self, objective: Objective, data: Dataset) -> NDArray:
         watched = [objective.model, objective.loss, objective.custom]
         key = (data.kind, *map(id, watched))
         compiled = self._compiled.get(key)
@@ -56,7 +59,7 @@ class Evaluator:
 
             compiled = BatchedFunction(losses, data.arrays, objective.model.dtype, watched)
             self._compiled = {key: compiled}
-        return float(compiled(data.arrays).mean(dtype=np.float64))
+        return compiled(data.arrays)  # type: ignore[no-any-return]
 
 
 class BestWeights:
