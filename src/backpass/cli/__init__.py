@@ -12,8 +12,12 @@ import typer
 
 from backpass import __version__
 from backpass.cli.evaluate import evaluate
+from backpass.cli.explain import explain
 from backpass.cli.export import export
 from backpass.cli.predict import predict
+from backpass.cli.prune import prune
+from backpass.cli.rules import rules
+from backpass.cli.show import show
 from backpass.cli.text import note
 from backpass.cli.train import train
 from backpass.errors import BackpassError
@@ -25,7 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, predict, evaluate, export):
+for command in (train, predict, evaluate, explain, rules, prune, show, export):
     app.command()(command)
 
 

@@ -58,3 +58,10 @@ def check_model_output(output: Path, *inputs: str | Path | None) -> None:
             f"{output} is the name of a table, but -o is where the model goes. "
             "Give a name such as model.safetensors."
         )
+
+
+def check_page_output(output: Path, suffixes: tuple[str, ...], *inputs: str | Path | None) -> None:
+    """A slip such as `-o model.safetensors` must not put a page in place of a model."""
+    check_output(output, *inputs)
+    if output.suffix.lower() not in suffixes:
+        raise SettingError(f"The name {output} must end in {' or '.join(suffixes)}.")

@@ -1,0 +1,1 @@
+"""Removing the weights and units that a network can do without."""

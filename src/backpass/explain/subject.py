@@ -1,0 +1,226 @@
+"""What is being explained: a network or a fitted model, with data in the form that it takes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from backpass import losses
+from backpass.errors import DataError, SettingError
+from backpass.graph.elementwise import log
+from backpass.graph.tensor import Array, NDArray
+from backpass.nn.module import Module, as_network_array
+from backpass.settings import check_count
+
+if TYPE_CHECKING:
+    from backpass.tasks.fitted import FittedModel
+
+Loss = Callable[..., Any]
+Inputs = tuple[NDArray, ...]
+
+_LEAST_PROBABILITY = 1e-30
+_SHARE_OF_CELLS_SWAPPED = 0.3
+
+
+@dataclass(frozen=True)
+class Column:
+    """One of the user's columns, and where it lies among the network's inputs."""
+
+    name: str
+    array: int
+    positions: tuple[int, ...]
+    categories: tuple[str, ...] = ()
+    """The name of each code, if it holds categories."""
+    parts: tuple[str, ...] = ()
+    """What each position holds, if it is a date."""
+
+    def replaced(self, inputs: Inputs, donors: Inputs) -> Inputs:
+        """`inputs` with this column taken from `donors`, which has as many rows or one."""
+        changed = inputs[self.array].copy()
+        changed[:, self.positions] = donors[self.array][:, self.positions]
+        return tuple(changed if at == self.array else x for at, x in enumerate(inputs))
+
+
+@dataclass(frozen=True)
+class Subject:
+    """
+    Attributes:
+        answers: The right answers, if known. A fitted model's are (rows, targets), and are NaN
+            where a row has none that the model could give.
+        columns: Empty unless the input is a table or one flat array.
+        spread: For a fitted model of numbers, the size of each target, to measure errors by.
+    """
+
+    network: Module
+    inputs: Inputs
+    answers: NDArray | None
+    columns: tuple[Column, ...]
+    fitted: FittedModel | None = None
+    own_loss: Loss | None = None
+    spread: NDArray | None = None
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+    def take(self, rows: Any) -> Subject:
+        answers = None if self.answers is None else self.answers[rows]
+        return replace(self, inputs=tuple(x[rows] for x in self.inputs), answers=answers)
+
+    def sample(self, most: int, seed: int = 0) -> Subject:
+        """At most this many rows, drawn at random."""
+        if len(self) <= most:
+            return self
+        return self.take(np.sort(np.random.default_rng(seed).choice(len(self), most, False)))
+
+    def split(self, seed: int) -> tuple[Subject, Subject]:
+        """Rows to work on, and a quarter held out. The copies of a row stay together."""
+        cells = np.hstack([x.reshape(len(self), -1).view(np.uint8) for x in self.inputs])
+        first: dict[bytes, int] = {}
+        twins = np.array([first.setdefault(row.tobytes(), len(first)) for row in cells])
+        if len(first) < 8:
+            raise DataError(f"{len(first)} different rows are too few to hold any out. Give 8.")
+        rng = np.random.default_rng(check_count("seed", seed, at_least=0))
+        held_out = rng.permutation(len(first))[twins] < len(first) // 4
+        return self.take(~held_out), self.take(held_out)
+
+    def with_invented_rows(self, total: int, seed: int) -> Inputs:
+        """The inputs, and enough more for `total`: real rows with some cells from other rows."""
+        rng, count = np.random.default_rng(seed), max(total - len(self), 0)
+        starts = rng.integers(len(self), size=count)
+        made = [x[starts] for x in self.inputs]
+        for column in self.columns:
+            rows = np.flatnonzero(rng.random(count) < _SHARE_OF_CELLS_SWAPPED)
+            donors = rng.integers(len(self), size=len(rows))
+            cells = self.inputs[column.array][np.ix_(donors, column.positions)]
+            made[column.array][np.ix_(rows, column.positions)] = cells
+        return tuple(map(np.concatenate, zip(self.inputs, made, strict=True)))
+
+    def outputs(self, inputs: Inputs | None = None) -> NDArray:
+        return np.asarray(self.network(*(inputs or self.inputs)))
+
+    def labelled(self) -> Subject:
+        """The rows that have an answer."""
+        if self.answers is not None:
+            known = ~np.isnan(self.answers.reshape(len(self), -1)).any(1)
+            if known.any():
+                return self if known.all() else self.take(known)
+        if self.fitted is None:
+            raise DataError("This needs the right answers. Give y.")
+        names = ", ".join(map(repr, self.fitted.target.names))
+        raise DataError(f"This needs the right answers, but the data has none for {names}.")
+
+    def targets(self, outputs: NDArray | None = None) -> NDArray:
+        """What `loss` takes: the answers, or else a fitted model's `outputs` to imitate."""
+        wanted = self.answers if outputs is None else outputs
+        assert wanted is not None
+        if self.fitted is None:
+            return wanted
+        if self.fitted.task == "numbers":
+            return np.asarray((wanted - self.fitted.baseline) / self.spread)
+        if outputs is not None:
+            return outputs
+        classes = np.arange(max(map(len, self.fitted.target.classes)))
+        return np.asarray(wanted[..., None] == classes, np.float64)
+
+    def loss(self, outputs: Array, targets: Array) -> Array:
+        """One value a row."""
+        if self.fitted is not None and self.fitted.task == "classes":
+            return -(targets * log(outputs + _LEAST_PROBABILITY)).sum((1, 2))
+        if self.fitted is not None:
+            standard = (outputs - np.array(self.fitted.baseline)) / self.spread
+            return 0.5 * ((standard - targets) ** 2).sum(1)
+        if self.own_loss is not None:
+            return self.own_loss(outputs, targets)
+        are_labels = targets.dtype.kind != "f" and targets.ndim < outputs.ndim
+        if are_labels and outputs.shape[-1] > 1:
+            return losses.softmax_cross_entropy(outputs, targets)
+        return losses.quadratic(outputs, targets)
+
+    def need_columns(self, purpose: str) -> None:
+        if not self.columns:
+            raise SettingError(f"{purpose} need a table. For images and sounds, use saliency.")
+
+
+def subject_of(model: Any, data: Any, y: Any = None, loss: Loss | None = None) -> Subject:
+    """A network takes arrays. An estimator or fitted model takes whatever it predicts from."""
+    if isinstance(data, Subject):
+        return data
+    if isinstance(model, Module):
+        subject = _of_network(model, data, y, loss)
+    else:
+        subject = _of_fitted(as_fitted(model), data, y)
+    if not len(subject):
+        raise DataError("The data has no rows.")
+    if subject.answers is not None and len(subject.answers) != len(subject):
+        raise DataError(f"The data has {len(subject)} rows, but y has {len(subject.answers)}.")
+    return subject
+
+
+def as_fitted(model: Any) -> FittedModel:
+    from backpass.tasks.fitted import FittedModel  # It needs Polars, which networks do not.
+
+    fitted = getattr(model, "model_", model)
+    if not isinstance(fitted, FittedModel):
+        raise SettingError(
+            "The model must be a network, a loaded model, or a bp.Classifier or bp.Regressor "
+            f"after fit. This is {model!r}."
+        )
+    return fitted
+
+
+def _of_network(network: Module, x: Any, y: Any, loss: Loss | None) -> Subject:
+    given = x if isinstance(x, tuple) else (x,)
+    inputs = tuple(as_network_array(each, network.dtype) for each in given)
+    answers = None if y is None else as_network_array(y, network.dtype)
+    if any(each.ndim < 2 for each in inputs) or (answers is not None and not answers.ndim):
+        raise DataError("x and y need one row a sample. For one sample, write [x] and [y].")
+    columns: list[Column] = []
+    if len(inputs) == 1 and inputs[0].ndim == 2:
+        names = getattr(x, "columns", [f"x{at}" for at in range(inputs[0].shape[1])])
+        columns = [Column(str(name), 0, (at,)) for at, name in enumerate(names)]
+    return Subject(network, inputs, answers, tuple(columns), own_loss=loss)
+
+
+def _of_fitted(fitted: FittedModel, data: Any, y: Any) -> Subject:
+    data = fitted.encoder.read(data)
+    truth = None if y is None else fitted.target.encode_values(y)
+    if truth is None:
+        with contextlib.suppress(DataError):  # `labelled` objects, where answers are needed.
+            truth = fitted.encoder.answers(data, fitted.target)
+    answers = None
+    if truth is not None:
+        usable = truth.present[:, None] & ((truth.values >= 0) | (fitted.task == "numbers"))
+        answers = np.where(usable, truth.values, np.nan)
+    return fitted_subject(fitted, fitted.encoder.inputs(data), answers)
+
+
+def fitted_subject(fitted: FittedModel, inputs: Sequence[NDArray], answers: Any) -> Subject:
+    subject = Subject(fitted.network, tuple(inputs), answers, _table_columns(fitted), fitted)
+    if fitted.task == "classes" or not len(subject):
+        return subject
+    deviations = subject.outputs(subject.sample(4096).inputs) - fitted.baseline
+    spread = np.sqrt((deviations**2).mean(0))
+    return replace(subject, spread=np.where(spread > 0, spread, 1))
+
+
+def _table_columns(fitted: FittedModel) -> tuple[Column, ...]:
+    schema = getattr(fitted.encoder, "schema", None)
+    if schema is None:
+        return ()
+    numbers: dict[str, list[int]] = {}
+    for at, feature in enumerate(schema.number_features):
+        numbers.setdefault(feature.column, []).append(at)
+    codes = {feature.column: at for at, feature in enumerate(schema.category_features)}
+    columns = []
+    for each in schema.columns:
+        if each.name in numbers:
+            parts = getattr(each, "parts", ())
+            columns.append(Column(each.name, 0, tuple(numbers[each.name]), parts=parts))
+        elif each.name in codes:
+            names = ("(other)", *(name or "(empty)" for name in each.categories))
+            columns.append(Column(each.name, int(bool(numbers)), (codes[each.name],), names))
+    return tuple(columns)
