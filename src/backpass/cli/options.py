@@ -12,8 +12,8 @@ Data = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help="A CSV, xlsx or Parquet file, or sample:iris (or wine, breast_cancer, digits, "
-        "diabetes).",
+        help="A CSV, xlsx or Parquet file; a folder of images or sounds; or sample:iris (or wine, "
+        "breast_cancer, digits, diabetes).",
     ),
 ]
 Header = Annotated[

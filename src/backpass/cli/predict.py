@@ -36,6 +36,7 @@ def predict(
     fitted = load_fitted(model)
     reading = options.given(header=header, sheet=sheet, date_order=date_order, decimal=decimal)
     source = fitted.encoder.read(data, **reading)
+    keep = keep or getattr(source, "identifiers", None)
     kept = source.columns(keep) if keep else {}
     columns = fitted.predict_columns(source)
     kept = {f"{name} (input)" if name in columns else name: cells for name, cells in kept.items()}

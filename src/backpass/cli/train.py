@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from backpass.cli import options
+from backpass.cli import kinds, options
 from backpass.cli.files import check_model_output, is_same
 from backpass.cli.text import note, say
 from backpass.errors import SettingError
@@ -27,13 +27,19 @@ Columns = list[str] | None
 
 
 def train(
+    context: typer.Context,
     data: options.Data,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="MODEL", help="Where to save the model."),
     ] = None,
     target: Annotated[
-        Columns, _option("COLUMN", "What to predict; by default the last column. Repeatable.")
+        Columns,
+        _option(
+            "COLUMN",
+            "What to predict; by default the last column. Repeatable. For a folder, a pattern "
+            "such as '{}_*' that finds the class in each file's name.",
+        ),
     ] = None,
     task: Annotated[Text, _option("classes|numbers", "What the target holds.")] = None,
     layers: Annotated[
@@ -42,7 +48,10 @@ def train(
     epochs: Annotated[int | None, _option("N", "The most passes over the rows.")] = None,
     folds: Annotated[int | None, _option("K", "Score by K-fold cross-validation.")] = None,
     seed: Annotated[int, _option("N", "Decides the split and the training; by default 0.")] = 0,
-    group: Annotated[Text, _option("COLUMN", "Hold out whole groups, such as patients.")] = None,
+    group: Annotated[
+        Text,
+        _option("COLUMN", "Hold out whole groups, such as patients. For a folder, a pattern."),
+    ] = None,
     time: Annotated[Text, _option("COLUMN", "Hold out the latest rows.")] = None,
     validation: Annotated[
         Text, _option("DATA", "Your own rows for choosing the epoch and calibrating.")
@@ -73,6 +82,21 @@ def train(
     categorical: Annotated[Columns, _option("COLUMN", "Read as categories. Repeatable.")] = None,
     numeric: Annotated[Columns, _option("COLUMN", "Read as numbers. Repeatable.")] = None,
     ignore: Annotated[Columns, _option("COLUMN", "Leave out. Repeatable.")] = None,
+    recipe: Annotated[
+        Text,
+        _option(
+            "NAME",
+            "Images: convolutional or statistics. Sounds: convolutional or dense.",
+        ),
+    ] = None,
+    size: Annotated[Text, _option("N|HxW", "Images: scale them to this many pixels.")] = None,
+    flip: Annotated[
+        bool | None,
+        typer.Option(show_default=False, help="Images: whether a mirror image has the same class."),
+    ] = None,
+    embedding: Annotated[
+        int | None, _option("N", "Images, sounds: learn N numbers that tell identities apart.")
+    ] = None,
     header: options.Header = None,
     sheet: options.Sheet = None,
     date_order: options.DateOrder = None,
@@ -88,10 +112,27 @@ def train(
     from backpass.tasks.table.problem import TableProblem
     from backpass.tasks.table.settings import TableSettings
 
+    def learn_from(problem: "Problem") -> None:
+        _describe(problem)
+        with long_job(output, checkpoint, checkpoint_every):
+            assessment = assess(
+                problem,
+                folds=folds,
+                seed=seed,
+                keep_model=output is not None,
+                refit=refit,
+                seconds=time_budget,
+                announce=note,
+            )
+            _finish(assessment, output, as_json)
+
     if output is not None:
         check_model_output(output, data, validation)
     if validation is not None and is_same(data, validation):
         raise SettingError("--validation needs rows of its own, and this is the training data.")
+    if (kind := kinds.kind_to_train(context)) != "table":
+        learn_from(kinds.make_problem(kind, context.params, _widths(layers)))
+        return
     table = read_table(data, header=header, sheet=sheet)
 
     def columns(names: Columns) -> list[str]:
@@ -124,18 +165,7 @@ def train(
         times=time,
         validation=None if validation is None else (validation,),
     )
-    _describe(problem)
-    with long_job(output, checkpoint, checkpoint_every):
-        assessment = assess(
-            problem,
-            folds=folds,
-            seed=seed,
-            keep_model=output is not None,
-            refit=refit,
-            seconds=time_budget,
-            announce=note,
-        )
-        _finish(assessment, output, as_json)
+    learn_from(problem)
 
 
 def _widths(text: Text) -> list[int] | None:

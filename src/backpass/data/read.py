@@ -53,7 +53,7 @@ def _read(
         return from_memory(source)
 
     name = os.fspath(source)
-    data = _file_content(name)
+    data = file_content(name)
     if data.startswith(WORKBOOK_STARTS):
         return table_from_grid(read_sheet(data, name, sheet), header, expected)
     if sheet is not None:
@@ -63,7 +63,7 @@ def _read(
     return table_from_grid(read_delimited(data, name), header, expected)
 
 
-def _file_content(name: str) -> bytes:
+def file_content(name: str) -> bytes:
     try:
         data = Path(name).expanduser().read_bytes()
     except OSError as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -35,6 +35,14 @@ class Problem(Protocol):
 
     def take(self, rows: NDArray) -> Any:
         """The raw data of these rows, as a model takes it."""
+
+
+@runtime_checkable
+class OwnScoring(Protocol):
+    """A problem that is judged by something other than one answer a row."""
+
+    def score(self, trials: list[tuple[FittedModel, NDArray]]) -> Score:
+        """The score of models, each on the rows that it did not learn from."""
 
 
 @dataclass(frozen=True)
@@ -76,14 +84,19 @@ def assess(
     if seconds is not None:
         seconds = check_number("time_budget", seconds, above=0) / (len(splits) + refit)
 
-    model, score, results = None, None, []
+    model, score, results, trials = None, None, [], []
     for number, (train, test) in enumerate(splits, start=1):
         stage = f"Fold {number} of {len(splits)}: training" if folds else "Training"
         announce(f"{stage} on {len(train):,} rows, with {len(test):,} held out")
         model = problem.fit(train, seconds)
+        if isinstance(problem, OwnScoring):
+            trials.append((model, test))
+            continue
         baseline = np.tile(model.baseline, (len(test), 1))
         results.append((test, model.outputs(problem.take(test)), baseline))
-    if model is not None:
+    if trials and isinstance(problem, OwnScoring):
+        score = problem.score(trials)
+    elif model is not None:
         test, outputs, baseline = map(np.concatenate, zip(*results, strict=True))
         held_out = cases.take(test)
         score = score_outputs(model.target, outputs, held_out.answers, baseline, held_out.weights)
@@ -91,6 +104,23 @@ def assess(
         announce(f"Training on all {len(cases):,} rows")
         model = problem.fit(np.arange(len(cases)), seconds)
     return Assessment(model if keep_model else None, score, method, refit)
+
+
+def fit_and_score(
+    problem: Problem, score: bool, folds: int | None, seed: int, seconds: float | None
+) -> FittedModel:
+    """A model of all the rows. Any score of the method goes in its `training["score"]`."""
+    if seconds is not None:
+        check_number("time_budget", seconds, above=0)
+    if not score and folds is None:
+        return problem.fit(np.arange(len(problem.cases)), seconds)
+    found = assess(problem, folds=folds, seed=seed, refit=True, seconds=seconds)
+    assert found.model is not None
+    found.model.training["score"] = found.score and {
+        **found.score.to_json(),
+        "method": found.method,
+    }
+    return found.model
 
 
 Split = tuple[NDArray, NDArray]

@@ -18,7 +18,11 @@ from backpass.graph.tensor import ROWS, NDArray
 from backpass.nn.module import InputSpec, Module
 from backpass.tasks.scores import Score, score_outputs
 
-ENCODERS = {"table": ("backpass.tasks.table.encoder", "TableEncoder")}
+ENCODERS = {
+    "table": ("backpass.tasks.table.encoder", "TableEncoder"),
+    "image": ("backpass.tasks.image.encoder", "ImageEncoder"),
+    "sound": ("backpass.tasks.sound.encoder", "SoundEncoder"),
+}
 """The class behind each `kind` in a model file. It is imported when a file needs it."""
 
 
@@ -146,11 +150,7 @@ class FittedModel:
     @classmethod
     def from_saved(cls, description: Mapping[str, Any], arrays: Mapping[str, NDArray]) -> Self:
         model = description["model"]
-        kind = model["input"]["kind"]
-        if kind not in ENCODERS:
-            raise ModelFileError(f"This model takes input of kind {kind!r}. Upgrade backpass.")
-        module, name = ENCODERS[kind]
-        encoder = getattr(importlib.import_module(module), name).from_json(model["input"])
+        encoder = encoder_class(model["input"]["kind"]).from_json(model["input"])
         target = Target.from_json(model["target"])
         network = SavedNetwork(description["network"], arrays)
         _check_parts(encoder, target, network, model["baseline"])
@@ -158,7 +158,14 @@ class FittedModel:
 
     def __repr__(self) -> str:
         names = ", ".join(map(repr, self.target.names))
-        return f"<FittedModel: from a {self.encoder.kind} to {self.task} for {names}>"
+        return f"<FittedModel: from {self.encoder.kind} data to {self.task} for {names}>"
+
+
+def encoder_class(kind: str) -> Any:
+    if kind not in ENCODERS:
+        raise ModelFileError(f"This model takes input of kind {kind!r}. Upgrade backpass.")
+    module, name = ENCODERS[kind]
+    return getattr(importlib.import_module(module), name)
 
 
 def _check_parts(encoder: Encoder, target: Target, network: SavedNetwork, baseline: Any) -> None:

@@ -1,0 +1,1 @@
+"""Images, sounds and series: accuracy, and the time of whole commands beside PyTorch."""

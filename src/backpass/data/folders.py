@@ -1,0 +1,198 @@
+"""Images or sounds as a collection: which files count, and what their names say of them."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backpass.data.wording import option, quote
+from backpass.errors import DataError, SettingError
+
+SUFFIXES = {
+    "image": (
+        *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
+        *(".pgm", ".ppm", ".pbm", ".pnm"),
+    ),
+    "sound": (".wav", ".wave", ".flac", ".ogg", ".mp3", ".aif", ".aiff"),
+}
+IDX_IMAGES = re.compile(r"(.*)images(.)idx3(.ubyte(?:\.gz)?)")
+MOST_FILES = 2_000_000
+MOST_WILDCARDS = 4
+_CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__")
+
+
+@dataclass(frozen=True, eq=False)
+class Collection:
+    """Samples in order.
+
+    Attributes:
+        source: What messages call the whole.
+        names: Each file's path within the folder, or each sample's position from 1.
+        items: Paths, or the samples themselves.
+        labels: The classes, where the source states them apart from any names.
+        passed_over: How many visible files were of another kind.
+    """
+
+    source: str
+    names: Sequence[str]
+    items: Any
+    labels: Sequence[Any] | None = None
+    passed_over: int = 0
+
+    identifiers = ("file",)
+    """The column that predictions carry, to say which sample each is for."""
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def take(self, rows: NDArray[Any]) -> "Collection":
+        def some(values: Any) -> Any:
+            if values is None or isinstance(values, np.ndarray):
+                return None if values is None else values[rows]
+            return [values[row] for row in rows.tolist()]
+
+        return replace(
+            self, names=some(self.names), items=some(self.items), labels=some(self.labels)
+        )
+
+    def place(self, row: int) -> str:
+        """What a message calls one sample."""
+        item = self.items[row]
+        return _printable(str(item)) if isinstance(item, Path) else f"sample {self.names[row]}"
+
+    def columns(self, names: Sequence[str]) -> dict[str, NDArray[Any]]:
+        if strangers := set(names) - set(self.identifiers):
+            raise DataError(f"{self.source} is no table, so it has no {quote(strangers.pop())}.")
+        return {name: np.array(self.names, object) for name in names}
+
+    def classes(self, pattern: str | None) -> Sequence[Any]:
+        """Each sample's label: the part of its name that `pattern` marks, or its subfolder."""
+        if pattern is not None:
+            return self.parts(pattern)
+        if self.labels is not None:
+            return self.labels
+        return [name.partition("/")[0] if "/" in name else None for name in self.names]
+
+    def parts(self, pattern: str) -> list[str | None]:
+        """What `{}` stands for at the end of each path, less its suffix; or None."""
+        expression, depth = compile_pattern(pattern), pattern.count("/") + 1
+        ends = ("/".join(name.split("/")[-depth:]) for name in self.names)
+        has_suffix = PurePosixPath(pattern).suffix.lower() in (
+            *SUFFIXES["image"],
+            *SUFFIXES["sound"],
+        )
+        found = (
+            expression.fullmatch(end if has_suffix else end.rpartition(".")[0]) for end in ends
+        )
+        return [match[1] if match else None for match in found]
+
+
+def compile_pattern(pattern: str) -> re.Pattern[str]:
+    if pattern.count("{}") != 1 or pattern.count("*") > MOST_WILDCARDS or len(pattern) > 200:
+        raise SettingError(
+            f"{quote(pattern)} is no pattern for names. Write {{}} once for the part that is "
+            f"wanted, and up to {MOST_WILDCARDS} * for the rest: '*_{{}}_*' finds anna in "
+            "yes_anna_3.wav, and '{}/*' finds the folder that a file is in."
+        )
+    wanted, anything = re.escape("{}"), re.escape("*")
+    return re.compile(re.escape(pattern).replace(anything, "[^/]*?").replace(wanted, "([^/]+?)"))
+
+
+def kind_of(source: object) -> str | None:
+    """`image` or `sound` for a folder, by most of its files, or for such a file."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = Path(source).expanduser()
+    if IDX_IMAGES.fullmatch(path.name):
+        return "image"
+    names = list(_walk(path)) if path.is_dir() else [path.name]
+    counts = {kind: sum(_is_of(kind, name) for name in names) for kind in SUFFIXES}
+    kind = max(counts, key=counts.__getitem__)
+    if not counts[kind] and any(IDX_IMAGES.fullmatch(name) for name in names):
+        raise DataError(f"{source} holds IDX files. Give the path of the file of images to use.")
+    return kind if counts[kind] else None
+
+
+def collect(source: Any, kind: str) -> Collection:
+    """The files of a kind in a folder; or one file; or a list of files or of samples."""
+    if isinstance(source, Collection):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        return _from_memory(source, kind)
+    path, shown = Path(source).expanduser(), _printable(os.fspath(source))
+    if not path.exists():
+        raise DataError(f"Cannot read {shown}: there is no such file or folder.")
+    if not path.is_dir():
+        return Collection(shown, [_printable(path.name)], [path])
+    visible = list(_walk(path))
+    names = sorted((name for name in visible if _is_of(kind, name)), key=_natural_order)
+    if not names:
+        raise DataError(f"{shown} holds no {kind} files ({', '.join(SUFFIXES[kind])}).")
+    paths = [path / name for name in names]
+    return Collection(shown, [*map(_printable, names)], paths, None, len(visible) - len(names))
+
+
+def _from_memory(samples: Any, kind: str) -> Collection:
+    if not hasattr(samples, "__len__") or not len(samples):
+        raise DataError(f"Give a folder, a file or a list of {kind}s, not {samples!r:.60}.")
+    items = samples
+    if not (isinstance(samples, np.ndarray) and samples.dtype.kind in "biuf"):
+        items = [Path(x).expanduser() if isinstance(x, str | os.PathLike) else x for x in samples]
+    names = [
+        _printable(item.as_posix()) if isinstance(item, Path) else str(position)
+        for position, item in enumerate(items, start=1)
+    ]
+    # The first folder of a whole path says nothing, but the last one may.
+    labels = [item.parent.name or None if isinstance(item, Path) else None for item in items]
+    return Collection("the list", names, items, labels)
+
+
+def refuse_split_folders(collection: Collection) -> None:
+    """Folders called train and test are not two classes."""
+    tops = {name.partition("/")[0].lower() for name in collection.names if "/" in name}
+    parts = {"train", "training", "test", "testing", "val", "valid", "validation", "dev"}
+    if len(tops & parts) > 1 and tops & {"train", "training"}:
+        raise DataError(
+            f"{collection.source} is already split into parts. Train on its training folder, and "
+            f"evaluate on another; or to use them all, pass {option('target', repr('{}/*'))}."
+        )
+
+
+def _is_of(kind: str, name: str) -> bool:
+    return name.lower().endswith(SUFFIXES[kind])
+
+
+def _walk(folder: Path) -> Iterator[str]:
+    """The visible files below a folder. Links are followed, but never round in a circle."""
+    pending, count = [(folder, "", frozenset[Path]())], 0
+    while pending:
+        path, prefix, above = pending.pop()
+        if (real := path.resolve()) in above:
+            continue
+        try:
+            with os.scandir(path) as listing:
+                entries = [e for e in listing if e.name[0] != "." and e.name not in _CLUTTER]
+        except OSError as error:
+            raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+        if (count := count + len(entries)) > MOST_FILES:
+            raise DataError(f"{folder} holds more than the limit of {MOST_FILES:,} files.")
+        for entry in entries:
+            if entry.is_dir():
+                pending.append((Path(entry.path), f"{prefix}{entry.name}/", above | {real}))
+            elif entry.is_file() or entry.is_symlink():
+                yield prefix + entry.name
+
+
+def _natural_order(name: str) -> tuple[str, str]:
+    """2.png comes before 10.png."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name
+
+
+def _printable(name: str) -> str:
+    """A file's name need not be valid text."""
+    return name.encode(errors="backslashreplace").decode()

@@ -1,0 +1,1 @@
+"""What images and sounds share: labelled files, one way to fit them, and embeddings."""

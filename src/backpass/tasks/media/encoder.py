@@ -1,0 +1,103 @@
+"""What the encoders of images and of sounds have in common."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import polars as pl
+
+from backpass.data import EncodedTarget, Table, Target
+from backpass.data.folders import Collection, compile_pattern
+from backpass.data.frames import from_polars
+from backpass.data.saved import VERSION, reading_saved
+from backpass.data.wording import option, quote
+from backpass.errors import DataError, SettingError
+from backpass.graph.tensor import NDArray
+from backpass.nn.module import InputSpec, Module
+
+if TYPE_CHECKING:
+    from backpass.tasks.media.settings import MediaSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class MediaEncoder(ABC):
+    """Its fields are saved in model files: add to them with a default, and never change one."""
+
+    kind: ClassVar[str]
+    steps: ClassVar[str]
+    """What `inputs` does, in words, for whoever reads the file."""
+    pattern: str | None = None
+    """Where a file's name holds its label. Without one, the subfolder is the label."""
+
+    @staticmethod
+    @abstractmethod
+    def collect(source: Any) -> Collection: ...
+
+    @classmethod
+    @abstractmethod
+    def infer(
+        cls, data: Collection, settings: MediaSettings, pattern: str | None
+    ) -> tuple[Self, Collection]:
+        """The encoder that suits this data, and the data decoded, so that it is read only once."""
+
+    @abstractmethod
+    def inputs(self, data: Collection) -> tuple[NDArray, ...]: ...
+
+    @abstractmethod
+    def input_specs(self) -> list[InputSpec]: ...
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def is_valid(self) -> bool:
+        """Whether fields that came from a file are within the limits."""
+
+    def front(self) -> Module | None:
+        """The first part of the network, where that has nothing to learn."""
+        return None
+
+    def read(self, source: Any, **options: Any) -> Collection:
+        if options:
+            raise SettingError(
+                f"{option(next(iter(options)))} is for tables, and this model takes {self.kind}s."
+            )
+        return self.collect(source)
+
+    def answers(self, data: Collection, target: Target) -> EncodedTarget:
+        return target.encode_values(label_table(data, self.pattern))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"version": VERSION, **dataclasses.asdict(self), "steps": self.steps}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        with reading_saved(saved, f"description of its {cls.kind}s"):
+            encoder = cls(
+                **{key: saved[key] for key in saved.keys() - {"kind", "version", "steps"}}
+            )
+            if encoder.pattern is not None:
+                compile_pattern(encoder.pattern)
+            if not encoder.is_valid():
+                raise ValueError("a field is out of range")
+            return encoder
+
+
+def label_table(data: Collection, pattern: str | None) -> Table:
+    labels: Sequence[Any] = data.classes(pattern)
+    if all(label is None for label in labels):
+        if pattern is not None:
+            raise DataError(f"No name in {data.source} fits {quote(pattern)}: see {data.place(0)}.")
+        raise DataError(
+            f"Nothing gives the classes of {data.source}. Put each class in a subfolder, or mark "
+            f"it in the names with a pattern such as {option('target', repr('{}_*'))}."
+        )
+    return from_polars(pl.DataFrame({"label": labels}), data.source)
+
+
+def are_counts(low: int, high: int, *values: Any) -> bool:
+    return all(type(value) is int and low <= value <= high for value in values)

@@ -1,0 +1,1 @@
+"""Models of short sounds, such as spoken commands."""
