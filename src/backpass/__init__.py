@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from backpass import forks as forks  # It must be watching before a process forks.
 from backpass import losses, nn, optim
 from backpass.compiler.cpu.threads import get_threads, set_threads
 from backpass.compiler.jit import jit

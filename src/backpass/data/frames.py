@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from backpass.data.limits import check_width
 from backpass.data.table import Table, distinct_names
 from backpass.errors import DataError
+from backpass.forks import check_polars_runs
 
 FRAME, ARRAY = "the data frame", "the array"
 
@@ -42,6 +43,7 @@ def from_memory(data: Any) -> Table:
 
 def read_targets(y: Any) -> Table:
     """A table of the answers given apart from their rows: an array, list, series or frame."""
+    check_polars_runs()
     if isinstance(y, Table):
         return y
     if nw.dependencies.is_pandas_like_series(y):

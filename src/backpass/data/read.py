@@ -18,6 +18,7 @@ from backpass.data.limits import check_cells
 from backpass.data.samples import SAMPLE_PREFIX, read_sample
 from backpass.data.table import Table
 from backpass.errors import DataError, SettingError
+from backpass.forks import check_polars_runs
 
 GZIP_START = b"\x1f\x8b"
 PARQUET_START = b"PAR1\x15"
@@ -37,6 +38,7 @@ def read_table(
     row of names, where that is unclear. `sheet` is a name, or a number counted from 1.
     `Schema.read` passes `expected`, to recognise the header of a file to predict on.
     """
+    check_polars_runs()
     if isinstance(source, Table):
         return source
     table = _read(source, header, sheet, expected)

@@ -28,6 +28,7 @@ from backpass.data.saved import VERSION, column_to_json, columns_from_json, read
 from backpass.data.table import Names, Table, name_key
 from backpass.data.wording import quote
 from backpass.errors import DataError, SettingError
+from backpass.forks import check_polars_runs
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,7 @@ class Schema:
         self, source: object, *, header: bool | None = None, sheet: str | int | None = None
     ) -> Table:
         """`read_table` for new data: known names and categories tell a header from a first row."""
+        check_polars_runs()
         return read_table(source, header=header, sheet=sheet, expected=self._expected)
 
     @cached_property
