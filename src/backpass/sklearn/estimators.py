@@ -79,7 +79,7 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
             validation: Your own `(X, y)` or `(X, y, sample_weight)`, on which to choose the
                 epoch and calibrate. No row of `X` is then held out.
         """
-        options = self.get_params(deep=False)
+        options: dict[str, Any] = self.get_params(deep=False)
         seed, seconds = options.pop("random_state"), options.pop("time_budget")
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -114,7 +114,8 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         self.model_ = problem.fit(np.arange(len(problem.cases)), seconds)
         self.decisions_ = [line.strip() for line in problem.describe()]
         self.n_features_in_ = len(table.names) - (len(target.names) if y is None else 0)
-        vars(self).pop("feature_names_in_", None)
+        if hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         if table.named:
             names = [name for name in table.names if y is not None or name not in target.names]
             self.feature_names_in_ = np.array(names, dtype=object)
@@ -236,7 +237,7 @@ class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
         y = super()._checked_answers(y)
         values = np.asarray(y)
         if values.dtype.kind == "f":
-            check_classification_targets(values[~np.isnan(values)])
+            check_classification_targets(values[np.isfinite(values)])
         return y
 
     def __sklearn_tags__(self) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,10 +30,17 @@ NUMBER_LOSSES: dict[str, Loss] = {
 _NO_SUCH_CLASS = -1e9
 _SHARPNESS_RANGE = (0.05, 8.0)
 _NEWTON_STEPS = 6
+_TINY = 1e-300
 
 
 def frozen(values: Any, dtype: Any = np.float64) -> Any:
     return Parameter(values, trainable=False, dtype=dtype)
+
+
+def evaluate(module: Module, inputs: Sequence[NDArray]) -> tuple[NDArray, ...]:
+    """A module's outputs, without compiling it."""
+    result = evaluate_now(lambda: module.forward(*map(as_tensor, inputs)), module.dtype)
+    return tuple(map(np.ascontiguousarray, result if isinstance(result, tuple) else (result,)))
 
 
 class Head(Module):
@@ -57,7 +64,14 @@ class Head(Module):
         """Learn from held-out rows how far to trust raw outputs."""
 
 
-def make_head(target: Target, answers: NDArray, weights: NDArray, loss: str | Loss | None) -> Head:
+def make_head(
+    target: Target,
+    answers: NDArray,
+    weights: NDArray,
+    loss: str | Loss | None,
+    smoothing: float = 0.0,
+) -> Head:
+    """`loss` is a name, a function, or None for the usual one, which alone takes `smoothing`."""
     named = CLASS_LOSSES if target.task == "classes" else NUMBER_LOSSES
     if not (loss is None or callable(loss) or (isinstance(loss, str) and loss in named)):
         raise SettingError(
@@ -66,6 +80,8 @@ def make_head(target: Target, answers: NDArray, weights: NDArray, loss: str | Lo
         )
     function = loss if callable(loss) else named[loss or next(iter(named))]
     if target.task == "classes":
+        if smoothing and loss is None:
+            function = functools.partial(function, smoothing=smoothing)
         counts = [len(labels) for labels in target.classes]
         return ClassHead(counts, answers, weights, function, is_own=callable(loss))
     return NumberHead(answers, weights, function, is_own=callable(loss))
@@ -82,7 +98,7 @@ class ClassHead(Head):
         self.width = len(counts) * max(counts)
         self.baseline = [int(np.bincount(column, weights).argmax()) for column in answers.T]
         self.sharpness = frozen(1.0)
-        self.padding = None
+        self.favour = self.padding = None
         if min(counts) < max(counts):
             exists = np.arange(max(counts)) < np.array(counts)[:, None]
             self.padding = frozen(np.where(exists, 0, _NO_SUCH_CLASS), np.float32)
@@ -92,7 +108,19 @@ class ClassHead(Head):
         return logits if self.padding is None else logits + self.padding
 
     def forward(self, raw: Array) -> Array:
-        return softmax(astype(self._logits(raw), FLOAT64) * self.sharpness)
+        logits = astype(self._logits(raw), FLOAT64) * self.sharpness
+        return softmax(logits if self.favour is None else logits + self.favour)
+
+    def weigh_classes(self, answers: NDArray, before: NDArray, after: NDArray) -> None:
+        """Give the probabilities that would hold had the rows' weights been `after`.
+
+        This is Bayes' rule. Training on the weights themselves overfits a rare class's few rows.
+        """
+        favour = np.zeros(self._shape)
+        for at, column in enumerate(answers.T):
+            old, new = (np.bincount(column, each, self._shape[1]) for each in (before, after))
+            favour[at] = np.log(np.maximum(new, _TINY) / np.where(old > 0, old, 1))
+        self.favour = frozen(favour)
 
     def loss(self, raw: Array, targets: Array) -> Array:
         if self._shape[0] == 1:

@@ -23,7 +23,7 @@ from backpass.graph.tensor import Array, NDArray
 from backpass.graph.views import broadcast_to
 from backpass.nn.module import Module
 from backpass.optim import Optimizer
-from backpass.tasks.heads import Head
+from backpass.tasks.heads import Head, evaluate
 from backpass.tasks.job import Stage, current_job
 from backpass.tasks.splits import KEPT
 from backpass.train.checkpoints import State, labelled, with_label
@@ -35,6 +35,7 @@ from backpass.train.trainer import Trainer
 ROWS_AT_ONCE = 1 << 15
 CHECKPOINTS = 20
 _WARM_UP = 0.05
+_PATIENCE_EARNED = 0.65
 _MOST_ROWS_A_ROUND = 1 << 20
 """A kill loses the round under way."""
 
@@ -65,18 +66,21 @@ class Plan:
     Attributes:
         optimizer: Its rate is the peak of the schedule.
         averaging: The share of the running average of weights that each checkpoint keeps.
-        patience: Stop when this share of the schedule has passed since the best checkpoint.
+        patience: Stop when this share of the schedule has passed since the best checkpoint, and
+            more the later that came. With None the last checkpoint is kept, not the best.
         stop_at: The share of the schedule to run.
         seconds: A budget. The schedule is shortened, as training goes, to end within it.
+        most_rows_interpreted: NumPy judges so few rows sooner than they could be compiled for.
     """
 
     optimizer: Optimizer
     epochs: int
     batch_size: int
     averaging: float = 0.0
-    patience: float = 1.0
+    patience: float | None = 1.0
     stop_at: float = 1.0
     seconds: float | None = None
+    most_rows_interpreted: int = 0
     seed: int = 0
     progress: bool | None = None
 
@@ -166,7 +170,7 @@ def learn(body: Module, head: Head, rows: Rows, validation: Rows | None, plan: P
     optimizer = dataclasses.replace(plan.optimizer, schedule=schedule)
     options: dict[str, Any] = {"batch_size": plan.batch_size, "seed": plan.seed, "progress": False}
     trainer = Trainer(body, _MemberLoss(head), optimizer, **options)
-    judge = _Judge(body, head, validation, plan.averaging)
+    judge = _Judge(body, head, validation, plan)
     outcome = Outcome()
     place = _Place(outcome)
     start = [parameter.value for parameter in body.parameters().values()]
@@ -198,7 +202,7 @@ def learn(body: Module, head: Head, rows: Rows, validation: Rows | None, plan: P
                 outcome.epochs.append(place.epochs)
                 outcome.reached.append(end)
                 judge.checkpoint(outcome)
-                place.ended |= end - outcome.reached[outcome.kept] >= plan.patience - 1e-9
+                place.ended |= _has_stalled(outcome, plan)
             bar.update(end * plan.epochs)
             durations.append(monotonic() - started)
             started += durations[-1]
@@ -215,6 +219,11 @@ def learn(body: Module, head: Head, rows: Rows, validation: Rows | None, plan: P
     judge.finish()
     job.offer(body, outcome, finished=True)
     return outcome
+
+
+def _has_stalled(outcome: Outcome, plan: Plan) -> bool:
+    best, now = outcome.reached[outcome.kept], outcome.reached[-1]
+    return plan.patience is not None and now - best >= plan.patience + _PATIENCE_EARNED * best
 
 
 def _arrays(rows: Rows, head: Head, chosen: NDArray) -> tuple[Any, Any, NDArray]:
@@ -256,8 +265,10 @@ def _identity(
 class _Judge:
     """Keeps a running average of the weights, and the best of its checkpoints."""
 
-    def __init__(self, body: Module, head: Head, rows: Rows | None, averaging: float) -> None:
-        self._body, self._head, self._rows, self._averaging = body, head, rows, averaging
+    def __init__(self, body: Module, head: Head, rows: Rows | None, plan: Plan) -> None:
+        self._body, self._head, self._rows = body, head, rows
+        self._averaging, self._keeps_best = plan.averaging, plan.patience is not None
+        self._most_rows_interpreted = plan.most_rows_interpreted
         self._average = copy.deepcopy(body)
         self._kept: list[NDArray] = []
         self._kept_raw: NDArray | None = None
@@ -279,14 +290,17 @@ class _Judge:
             raw = self._held_out_outputs(self._rows.folds)
             loss = float(self._truth[1] @ self._head.judge(raw, *self._truth).ravel())
             outcome.history.validation_loss.append(loss)
-            if self._kept and not loss <= self._least:
+            if self._keeps_best and self._kept and not loss <= self._least:
                 return
             self._least = loss if math.isfinite(loss) else math.inf
         outcome.kept = count - 1
         self._kept, self._kept_raw = [average.value for average in averages], raw
 
     def _held_out_outputs(self, folds: NDArray) -> NDArray:
-        raw: NDArray = self._average(*self._inputs)
+        if len(folds) <= self._most_rows_interpreted:
+            (raw,) = evaluate(self._average, self._inputs)
+        else:
+            raw = self._average(*self._inputs)
         own = raw[np.arange(len(raw)), folds]
         return np.where((folds == KEPT)[:, None], raw.mean(1), own)
 

@@ -12,7 +12,7 @@ from backpass.graph.functions import concatenate
 from backpass.graph.random import is_training
 from backpass.graph.scan import scan
 from backpass.graph.tensor import Array, NDArray
-from backpass.tasks.heads import frozen
+from backpass.tasks.heads import evaluate, frozen
 from backpass.tasks.media.layers import (
     RandomWarp,
     Standardise,
@@ -23,7 +23,7 @@ from backpass.tasks.media.layers import (
 )
 from backpass.tasks.media.recipe import Recipe
 from backpass.tasks.media.settings import MediaSettings
-from backpass.tasks.table.features import Projection, evaluate
+from backpass.tasks.table.features import Projection
 
 _HALVINGS = 20
 _MOST_COMPONENTS = 64

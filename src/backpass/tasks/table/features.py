@@ -16,13 +16,14 @@ from backpass.graph.elementwise import astype, clip, isnan, sqrt, where
 from backpass.graph.functions import concatenate
 from backpass.graph.indexing import take
 from backpass.graph.tensor import Array, NDArray
-from backpass.graph.trace import FLOAT32, FLOAT64, as_tensor, evaluate_now
+from backpass.graph.trace import FLOAT32, FLOAT64
 from backpass.nn.module import Module
-from backpass.tasks.heads import frozen
+from backpass.tasks.heads import evaluate, frozen
 from backpass.tasks.scores import root_mean_square
 
 _SOFT_LIMIT = 3.0
 _FARTHEST = 1e6
+_NARROWEST_RAMP = 1e-4
 _ELEMENTS_WORTH_COMPILING = 1 << 21
 
 
@@ -33,7 +34,18 @@ def quantiles(values: NDArray, weights: NDArray, levels: NDArray) -> NDArray:
         return np.zeros(len(levels))
     reached = weights[order].cumsum()
     # The nudge settles exact ties the same way, however the weights were rounded.
-    return values[order[np.searchsorted(reached, levels * reached[-1] * (1 - 1e-9))]]
+    places: NDArray = np.searchsorted(reached, levels * reached[-1] * (1 - 1e-9))
+    return np.take(values, order[places])
+
+
+def ramps_of(scaled: NDArray, weights: NDArray, most: int) -> tuple[NDArray, NDArray]:
+    """The middles and slopes of ramps that climb from -1 to 1 between a column's quantiles.
+
+    This is the piecewise linear encoding of Gorishniy and others (2022).
+    """
+    knots = quantiles(scaled.astype(np.float64), weights, np.linspace(0, 1, most + 1))
+    knots = knots[np.diff(knots, prepend=-np.inf) > _NARROWEST_RAMP]
+    return (knots[:-1] + knots[1:]) / 2, 2 / np.diff(knots)
 
 
 class Scaling(Module):
@@ -83,24 +95,15 @@ class Projection(Module):
 
 
 class Ramps(Module):
-    """Features that each climb from -1 to 1 between two neighbouring quantiles of one number.
+    """Each number's ramps as features of their own, for a network that has no curves."""
 
-    This is the piecewise linear encoding of Gorishniy and others (2022).
-    """
-
-    def __init__(self, scaled: NDArray, weights: NDArray, count: int) -> None:
-        sources, lows, highs = [], [], []
-        for source, column in enumerate(scaled.T.astype(np.float64)):
-            knots = np.unique(quantiles(column, weights, np.linspace(0, 1, count + 1)))
-            knots = knots[np.diff(knots, prepend=-np.inf) > 1e-4]
-            if len(knots) > 2:
-                sources += [source] * (len(knots) - 1)
-                lows += knots[:-1].tolist()
-                highs += knots[1:].tolist()
-        low, high = np.array(lows), np.array(highs)
-        self.source = frozen(np.array(sources, int), np.int32)
-        self.middle = frozen((low + high) / 2, np.float32)
-        self.slope = frozen(2 / (high - low), np.float32)
+    def __init__(self, scaled: NDArray, weights: NDArray, most: int) -> None:
+        middles, slopes = zip(
+            *(ramps_of(column, weights, most) for column in scaled.T), strict=True
+        )
+        self.source = frozen(np.repeat(np.arange(len(slopes)), list(map(len, slopes))), np.int32)
+        self.middle = frozen(np.concatenate(middles), np.float32)
+        self.slope = frozen(np.concatenate(slopes), np.float32)
 
     def forward(self, scaled: Array) -> Array:
         return clip((take(scaled, self.source, 1) - self.middle) * self.slope, -1, 1)
@@ -140,8 +143,12 @@ class Features(Module):
         ramps: int = 0,
         pca: float | None = None,
     ) -> None:
-        self.scaling = self.projection = self.ramps = self.gaps = None
-        self.indicators = self.embedded = None
+        self.scaling: Scaling | None = None
+        self.projection: Projection | None = None
+        self.ramps: Ramps | None = None
+        self.indicators: Indicators | None = None
+        self.gaps: Array = None
+        self.embedded: Array = None
         self.numbers = self.width = 0
         """How many of the features, from the first, are the scaled numbers; and how many in all."""
         if inputs[0].dtype == FLOAT64:
@@ -157,6 +164,15 @@ class Features(Module):
         if many:
             self.embedded = frozen(many, np.int32)
         self.width = self.width or 1
+
+    @property
+    def columns(self) -> NDArray:
+        """For each feature, a number that it shares with the others from its column."""
+        columns = np.arange(self.width)
+        if self.indicators is not None:
+            _, sources = np.unique(self.indicators.source, return_inverse=True)
+            columns[-len(sources) :] = self.width - len(sources) + sources
+        return columns
 
     def _fit_numbers(self, numbers: NDArray, weights: NDArray, ramps: int, pca: Any) -> None:
         self.scaling = Scaling(numbers, weights)
@@ -192,9 +208,3 @@ class Features(Module):
         if len(inputs[0]) * self.width < _ELEMENTS_WORTH_COMPILING:
             return evaluate(self, inputs)
         return tuple(self(*inputs))
-
-
-def evaluate(module: Module, inputs: Sequence[NDArray]) -> tuple[NDArray, ...]:
-    """A module's outputs, without compiling it."""
-    result = evaluate_now(lambda: module.forward(*map(as_tensor, inputs)), module.dtype)
-    return tuple(map(np.ascontiguousarray, result if isinstance(result, tuple) else (result,)))

@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from backpass.data import Target
-from backpass.errors import DataError
 from backpass.graph.tensor import NDArray
 from backpass.nn.module import Module
 from backpass.tasks.fitted import FittedModel
-from backpass.tasks.heads import make_head
+from backpass.tasks.heads import ClassHead, Head, make_head
 from backpass.tasks.job import current_job
 from backpass.tasks.learning import Outcome, Rows, learn
 from backpass.tasks.splits import KEPT, Cases
@@ -60,16 +59,24 @@ def fit_encoded(
     started = time.monotonic()
     rows_given = len(data.cases)
     baseline = make_head(target, data.cases.answers, data.cases.weights, settings.loss).baseline
-    if validation is not None:
-        validation = _with_class_weights(validation, target, settings)
-    data = _evened(_with_class_weights(data, target, settings))
+    if callable(settings.loss):  # Its outputs need not be probabilities that Bayes' rule can shift.
+        data = _with_class_weights(data, target, settings)
+        validation = validation and _with_class_weights(validation, target, settings)
+    data = _evened(data)
     everything = np.arange(len(data.cases))
     summary = data.take(_some(everything, _MOST_ROWS_SUMMARISED, settings.seed))
     counts = encoder.schema.category_counts
     features = recipe.make_features(summary.inputs, summary.cases.weights, counts, settings)
-    head = make_head(target, data.cases.answers, data.cases.weights, settings.loss)
-    plan = recipe.make_plan(len(everything), settings)
-    body = recipe.make_body(features, head.width, len(everything), settings)
+    folds = _validation_folds(data.cases, settings) if validation is None else None
+    head = _head(target, data.cases, settings, folds is not None or validation is not None)
+
+    def new_body() -> Module:
+        return recipe.make_body(
+            features, summary.inputs, summary.cases.weights, head.width, settings
+        )
+
+    body = new_body()
+    plan = recipe.make_plan(body, len(everything), settings)
 
     def assemble(body: Module, outcome: Outcome) -> FittedModel:
         training = {"rows": rows_given, "seed": int(settings.seed), **outcome.to_json()}
@@ -78,7 +85,6 @@ def fit_encoded(
     current_job().assemble = assemble
     kept = np.full(len(everything), KEPT, np.int32)
     all_rows = data.for_learning(features, everything, kept)
-    folds = _validation_folds(data.cases, settings) if validation is None else None
     is_trial = folds is not None and not _members_take_turns(data.cases, settings)
     if seconds is not None:
         seconds = max(seconds - (time.monotonic() - started), 0) / (1 + is_trial)
@@ -87,7 +93,6 @@ def fit_encoded(
     if validation is not None:
         count = len(validation.cases)
         held_out = validation.for_learning(features, np.arange(count), np.full(count, KEPT))
-        plan = plan if settings.early_stopping else replace(plan, patience=np.inf)
         outcome = learn(body, head, all_rows, held_out, plan)
     elif folds is None:
         outcome = learn(body, head, all_rows, None, plan)
@@ -97,7 +102,7 @@ def fit_encoded(
             # A trial finds where to stop and calibrates. Then a fresh network learns every row.
             learned = data.for_learning(features, np.flatnonzero(folds == KEPT), kept)
             outcome = learn(body, head, learned, data.for_learning(features, judged, kept), plan)
-            body = recipe.make_body(features, head.width, len(everything), settings)
+            body = new_body()
             learn(body, head, all_rows, None, replace(plan, stop_at=outcome.reached[outcome.kept]))
         else:
             learned = data.for_learning(features, everything, folds)
@@ -106,13 +111,23 @@ def fit_encoded(
     return assemble(body, outcome)
 
 
+def _head(target: Target, cases: Cases, settings: TableSettings, is_calibrated: bool) -> Head:
+    smoothing = 0.0  # Only calibration can undo its effect on probabilities.
+    if target.task == "classes" and is_calibrated:
+        smoothing = min(recipe.label_smoothing(each, cases.weights) for each in cases.answers.T)
+    head = make_head(target, cases.answers, cases.weights, settings.loss, smoothing)
+    if settings.class_weight is not None and not callable(settings.loss):
+        factors = class_weights(settings.class_weight, target, cases.answers, cases.weights)
+        assert isinstance(head, ClassHead)
+        head.weigh_classes(cases.answers, cases.weights, cases.weights * factors)
+    return head
+
+
 def _with_class_weights(data: Encoded, target: Target, settings: TableSettings) -> Encoded:
     if settings.class_weight is None:
         return data
     cases = data.cases
     factors = class_weights(settings.class_weight, target, cases.answers, cases.weights)
-    if not factors.any():
-        raise DataError("class_weight gives every row a weight of zero.")
     return data.weighted(cases.weights * factors).take(np.flatnonzero(factors))
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from backpass.data import EncodedTarget, Schema, Table, Target
 from backpass.data.categories import category_keys
@@ -157,7 +158,7 @@ class TableProblem:
         if given is not None:
             source, name = _column(table, given, "sample_weight")
             cells = NumberColumn(name, "").read(source, name, self.settings.decimal).values
-            if (wrong := (cells < 0).fill_null(True) & truth.present).any():
+            if (wrong := (cells < 0).fill_null(True) & pl.Series(truth.present)).any():
                 raise source.cell_error(name, wrong, "is not a weight. Give a number, 0 or more.")
             weights *= cells.fill_null(0).to_numpy()
         if not weights.any():

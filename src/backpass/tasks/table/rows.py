@@ -78,4 +78,6 @@ def class_weights(
             )
     for own, column in zip(labels, answers.T, strict=True):
         factors *= np.array([choice.get(label, 1.0) for label in own])[column]
+    if not factors.any():
+        raise SettingError("class_weight gives every row a weight of zero.")
     return factors
