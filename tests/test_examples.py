@@ -1,3 +1,4 @@
+import math
 import runpy
 from pathlib import Path
 
@@ -39,3 +40,37 @@ def test_mnist(data_dir):
     quadratic, cross_entropy_and_l2 = example("mnist")["run"](data_dir, epochs=10, seeds=1)
     assert quadratic >= 0.93
     assert cross_entropy_and_l2 >= 0.95
+
+
+def test_zip_codes(data_dir):
+    """One seed, which may fall a little to either side of the median."""
+    zip_codes = example("zip_codes")
+    parameters = zip_codes["network"]().parameters().values()
+    assert sum(math.prod(parameter.shape) for parameter in parameters) == 9760
+    assert zip_codes["run"](data_dir, seeds=1) <= 0.06
+
+
+def test_mnist_convolutional(data_dir):
+    """The quick recipe, cut to one epoch."""
+    mnist = example("mnist_convolutional")
+    assert mnist["run"](data_dir, mnist["RECIPES"]["quick"]._replace(epochs=1)) >= 0.988
+
+
+def test_character_lstm(data_dir):
+    """Letter frequencies alone would take 4.8 bits."""
+    bits, passage = example("character_lstm")["run"](data_dir, epochs=1)
+    assert bits < 2.7
+    assert " the " in passage
+
+
+def test_associative_memory():
+    trained, hebbian = example("associative_memory")["run"]()
+    assert trained > 0.97
+    assert hebbian < 0.2
+
+
+def test_pools_and_projections():
+    pools = example("pools_and_projections")
+    model = pools["run"]()
+    assert abs(model(pools["X"]).ravel() - pools["Y"]).max() < 0.1
+    assert sum(parameter.value.size for parameter in model.parameters().values()) == 7

@@ -110,8 +110,12 @@ def _training(case: Case, unroll: int | None) -> Job:
     return job_of(lambda own, x: _forward(case.layers, own, x), parameters, case, unroll)
 
 
-def training_scanned(case: Case) -> Job:
-    return _training(case, 1)
+def training_scanned(case: Case) -> Job | None:
+    """Not for a large convolutional step. That lasts milliseconds, so a scan has nothing to save,
+    and inside one XLA takes minutes over it.
+    """
+    large = isinstance(case.layers[0], Conv) and case.step_flops > 1e9
+    return None if large else _training(case, 1)
 
 
 def training_stepwise(case: Case) -> Job:

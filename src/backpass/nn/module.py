@@ -125,7 +125,7 @@ class Module(Network):
 
     def note_inputs(self, arrays: Sequence[NDArray]) -> None:
         """Remember what kind of input the network takes, for `save`."""
-        if all(array.ndim > 1 for array in arrays) or not self.input_specs():
+        if any(array.ndim > 1 for array in arrays) or not self.input_specs():
             self._seen_inputs[:] = [(array.shape[1:], array.dtype) for array in arrays]
 
     def input_specs(self) -> list[InputSpec]:
