@@ -17,6 +17,7 @@ from backpass.graph.tensor import DType, NDArray
 Initializer: TypeAlias = Callable[["np.random.Generator", tuple[int, ...]], Any]
 
 ALIGNMENT = 64
+MOST_WEIGHTS = 2**31
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> NDArray:
@@ -44,6 +45,11 @@ class Parameter:
         if values is None and (shape is None or init is None):
             raise SettingError("A Parameter needs values, or both a shape and an init function.")
         self.shape: tuple[int, ...] = np.shape(values) if shape is None else tuple(shape)
+        if math.prod(self.shape) > MOST_WEIGHTS:
+            raise SettingError(
+                f"A parameter of shape {self.shape} has {math.prod(self.shape):,} numbers, and the "
+                f"limit is {MOST_WEIGHTS:,}. Use narrower layers."
+            )
         self.dtype: DType = np.dtype(dtype)
         if self.dtype not in DTYPE_NAMES:
             raise SettingError(f"A parameter cannot hold {self.dtype}. Use float32 or float64.")
