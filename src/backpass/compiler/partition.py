@@ -27,7 +27,10 @@ from backpass.compiler.sharing import Cut, choose_cuts, granule
 
 _STEP_WORTH_SHARING = 6_000
 _SHORTEST_CHUNK = 64
-"""Fewer terms than this in a chunk would not pay for storing and adding its sums."""
+"""Fewer terms than this in a chunk would not pay for storing and adding its sums.
+
+That is for rows, whose chunks also keep a chain of kernels in the cache. Other axes need more.
+"""
 _LONGEST_SUM = 1 << 12
 """A longer sum is cut into chunks for accuracy's and the cache's sake, whoever runs them."""
 
@@ -61,11 +64,13 @@ def _chunk_count(extent: Extent, sums: Sequence[Kernel], cycles: float, lanes: i
     heaviest = max(sums, key=lambda kernel: kernel.cycles)
     assert heaviest.split is not None
     terms = volume(heaviest.extents[heaviest.rank :])
-    pieces = extent.size // granule(heaviest, heaviest.split, lanes)
+    pieces = -(-extent.size // granule(heaviest, heaviest.split, lanes))
     # More cores than two want more chunks, and so does a cache that cannot hold one.
     wanted = max(cycles / 2e5, 4 * read / costs.CACHE, terms / _LONGEST_SUM)
     affordable = min(
-        terms / _SHORTEST_CHUNK, read / results / 2, pieces if pieces == extent.size else pieces / 4
+        terms / (_SHORTEST_CHUNK if extent.per_row else 6 * _SHORTEST_CHUNK),
+        read / results / 2,
+        pieces if pieces == extent.size or read > pieces * costs.CACHE / 4 else pieces / 4,
     )
     chunks = 2
     while chunks < wanted and 2 * chunks <= affordable:

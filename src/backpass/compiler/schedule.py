@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from backpass.compiler.costs import CACHE
-from backpass.compiler.kernel import Access, Buffer, Extent, Kernel, Repeat, by_loop
+from backpass.compiler.kernel import Access, Buffer, Extent, Kernel, Repeat, by_loop, volume
 from backpass.compiler.sharing import granule, owned_dim
 
 _Conflicts: TypeAlias = dict[Kernel, list[tuple[Kernel, Access, Access]]]
@@ -17,7 +17,7 @@ _Conflicts: TypeAlias = dict[Kernel, list[tuple[Kernel, Access, Access]]]
 ELASTIC_ROWS = 4
 """An elastic sample axis is rounded up to this, so that tiles leave few kinds of remainder."""
 
-_SHORTEST_PART = 48
+_SHORTEST_PART = 40
 _CYCLES_WORTH_A_THREAD = 2_500
 
 
@@ -39,10 +39,13 @@ class _Grain(NamedTuple):
                     for access in kernel.reads() + kernel.writes()
                     if owned_dim(kernel, access, kernel.split) is not None
                 ]
-                # Rows that are images are large enough to go one by one; plain rows are not.
-                least = size if len(kernel.extents) > 4 or kernel.rank > 2 else _SHORTEST_PART
-                wanted = min(max(cut, default=0) // (CACHE // 4), extent.size // least)
                 possible = -(-extent.size // size)
+                if kernel.is_contraction and kernel.split < kernel.rank:
+                    # Each part loads the other operand afresh, so it needs rows enough to use it on.
+                    own = [a.axes for a in kernel.reads() if kernel.split in a.axes] or [[]]
+                    rows = volume(kernel.extents[a] for a in own[0] if a < kernel.rank)
+                    possible = min(possible, max(rows // _SHORTEST_PART, 2))
+                wanted = min(max(cut, default=0) // (CACHE // 4), possible)
                 grain = grain.joined(_Grain(kernel.chunks, kernel.chunks or wanted, possible))
         return grain
 

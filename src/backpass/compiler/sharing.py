@@ -17,8 +17,8 @@ from typing import NamedTuple, TypeAlias
 from backpass.compiler import costs
 from backpass.compiler.kernel import Access, Buffer, Extent, Index, Kernel, loads_in, volume
 
-_LINE_CROSSING = 24.0
-_HANDOVER = 1800.0
+_LINE_CROSSING = 16.0
+_HANDOVER = 1100.0
 _LINE_FROM_MEMORY = 3.0
 _PREFETCH_OVERSHOOT = 4
 """Lines that a core fetches past the end of its half of a row, and so takes from the other."""

@@ -13,8 +13,9 @@ from backpass.optim.optimizer import Optimizer, State
 from backpass.settings import check_number
 
 
-def _moving_average(average: Array, sample: Array, decay: float) -> Array:
-    return setting(decay, average.dtype) * average + setting(1 - decay, average.dtype) * sample
+def _fading_sum(total: Array, sample: Array, decay: float) -> Array:
+    """A moving average times 1 / (1 - decay). Leaving that factor in saves a product a weight."""
+    return setting(decay, total.dtype) * total + sample
 
 
 @dataclass
@@ -67,9 +68,10 @@ class RMSProp(Optimizer):
     def update(
         self, weight: Array, gradient: Array, state: State, rate: Array, common: Any
     ) -> tuple[Array, State]:
-        square = _moving_average(state[0], gradient * gradient, self.decay)
-        direction = gradient / (sqrt(square) + setting(self.epsilon, weight.dtype))
-        return weight - rate * direction, (square,)
+        scale = (1 - self.decay) ** -0.5
+        square = _fading_sum(state[0], gradient * gradient, self.decay)
+        direction = gradient / (sqrt(square) + setting(self.epsilon * scale, weight.dtype))
+        return weight - (rate * setting(scale, weight.dtype)) * direction, (square,)
 
 
 @dataclass
@@ -99,9 +101,9 @@ class Adam(Optimizer):
         return 2
 
     def begin_step(self, shared: State) -> tuple[Any, State]:
-        # The moving average of 1 is 1 - beta^step: the share that the zero start has not diluted.
+        # Dividing by the fading sum of 1 makes an average, corrected for its start at zero.
         first, second = (
-            _moving_average(s, 1, beta) for s, beta in zip(shared, self.betas, strict=True)
+            _fading_sum(s, 1, beta) for s, beta in zip(shared, self.betas, strict=True)
         )
         root = sqrt(second)
         return (root / first, root * setting(self.epsilon, second.dtype)), (first, second)
@@ -110,8 +112,8 @@ class Adam(Optimizer):
         self, weight: Array, gradient: Array, state: State, rate: Array, common: Any
     ) -> tuple[Array, State]:
         correction, epsilon = (number.astype(weight.dtype) for number in common)
-        mean = _moving_average(state[0], gradient, self.betas[0])
-        square = _moving_average(state[1], gradient * gradient, self.betas[1])
+        mean = _fading_sum(state[0], gradient, self.betas[0])
+        square = _fading_sum(state[1], gradient * gradient, self.betas[1])
         return weight - (rate * correction) * (mean / (sqrt(square) + epsilon)), (mean, square)
 
 

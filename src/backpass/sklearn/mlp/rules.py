@@ -17,7 +17,7 @@ class UncorrectedEpsilonAdam(optim.Adam):
 
     def begin_step(self, shared: State) -> tuple[Any, State]:
         (correction, _), shared = super().begin_step(shared)
-        return (correction, bp.setting(self.epsilon)), shared
+        return (correction, bp.setting(self.epsilon / (1 - self.betas[1]) ** 0.5)), shared
 
 
 @dataclass
