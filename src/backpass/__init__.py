@@ -62,7 +62,7 @@ from backpass.graph.functions import (
     var,
     zeros_like,
 )
-from backpass.graph.indexing import one_hot, scatter_add, take
+from backpass.graph.indexing import one_hot, scatter_add, take, take_along_axis
 from backpass.graph.random import is_training, random_uniform
 from backpass.graph.reductions import einsum, matmul, max, sum
 from backpass.graph.scan import scan
@@ -191,6 +191,7 @@ __all__ = [
     "stop_gradient",
     "sum",
     "take",
+    "take_along_axis",
     "tanh",
     "transpose",
     "value_and_grad",

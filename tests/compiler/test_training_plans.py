@@ -142,3 +142,12 @@ def test_the_profile_names_each_product_and_leaves_the_model_alone():
 def test_the_default_thread_count_respects_omp_num_threads(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert bp.get_threads() == 1
+
+
+def test_each_thread_runs_a_small_recurrent_layer_through_time_without_barriers():
+    model = nn.Sequential(nn.LSTM(16, 64), nn.LastStep(), nn.Dense(64, 10))
+    trainer = bp.Trainer(model, losses.softmax_cross_entropy)
+    loop = loop_of(trainer, np.zeros((32, 50, 16), np.float32), np.arange(32) % 10)
+    plan = make_plan(loop, vector_bytes=64, threads=2)
+    assert not any(phase.loops for phase in plan.phases)
+    assert all(kernel.split is not None for kernel in plan.kernels if kernel.loops)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from backpass.compiler.copies import skip_copies
+from backpass.compiler.costs import CACHE
 from backpass.compiler.failures import Failure
 from backpass.compiler.kernel import Buffer, Kernel, volume
 from backpass.compiler.layout import choose_layouts
@@ -50,6 +51,15 @@ class Plan:
     def cycles(self) -> float:
         """Roughly how long a step takes on one core."""
         return sum(kernel.cycles * kernel.repeats for kernel in self.kernels)
+
+    @property
+    def bytes_touched(self) -> int:
+        return sum(
+            min(access.buffer.nbytes, 8 * volume(kernel.extents) * kernel.repeats)
+            for kernel in self.kernels
+            for access in kernel.reads()
+            if access.buffer.nbytes > CACHE
+        )
 
     def __str__(self) -> str:
         lines = []

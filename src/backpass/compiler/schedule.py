@@ -41,11 +41,11 @@ class _Grain(NamedTuple):
                 ]
                 possible = -(-extent.size // size)
                 if kernel.is_contraction and kernel.split < kernel.rank:
-                    # Each part loads the other operand afresh, so it needs rows enough to use it on.
+                    # Each part loads the other operand afresh, so it needs enough rows for it.
                     own = [a.axes for a in kernel.reads() if kernel.split in a.axes] or [[]]
                     rows = volume(kernel.extents[a] for a in own[0] if a < kernel.rank)
                     possible = min(possible, max(rows // _SHORTEST_PART, 2))
-                wanted = min(max(cut, default=0) // (CACHE // 4), possible)
+                wanted = min(max(cut, default=0) // kernel.repeats // (CACHE // 4), possible)
                 grain = grain.joined(_Grain(kernel.chunks, kernel.chunks or wanted, possible))
         return grain
 

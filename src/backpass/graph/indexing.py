@@ -14,6 +14,7 @@ from backpass.graph.tensor import Array, DType, NDArray, Shape, Tensor
 from backpass.graph.trace import INT32, INT64, active_trace, as_tensor, operation
 from backpass.graph.views import (
     broadcast_to,
+    expand_dims,
     fixed_length,
     normalize_axis,
     reshape,
@@ -92,6 +93,23 @@ def take(x: Array, indices: Array, axis: int = 0) -> Array:
 def scatter_add(updates: Array, indices: Array, length: int) -> Array:
     """`length` rows of zeros, with each update added to the row that its index names."""
     return SCATTER_ADD.node(as_tensor(updates), _as_indices(indices), length=length)
+
+
+@operation("take_along_axis")
+def take_along_axis(x: Array, indices: Array, axis: int = -1) -> Array:
+    """For each position on the other axes, the entries at its own `indices`, as in NumPy.
+
+    `take_along_axis(scores, labels[:, None])` is each row's score for its label.
+    """
+    x, indices = as_tensor(x), _as_indices(indices)
+    axis = normalize_axis(axis, x.ndim)
+    if indices.ndim != x.ndim:
+        raise ShapeError(f"Indices {indices.shape} must have as many axes as the array {x.shape}.")
+    positions = iota(x.shape[axis : axis + 1], 0)
+    wanted = expand_dims(positions[indices], axis + 1)
+    candidates = expand_dims(x, axis)
+    picked = where(iota(candidates.shape, axis + 1) == wanted, candidates, 0).sum(axis + 1)
+    return astype(picked, x.dtype)
 
 
 def _is_integer(item: Any) -> bool:

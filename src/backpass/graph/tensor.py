@@ -88,8 +88,9 @@ class Rows(_Arithmetic):
     def __index__(self) -> int:
         raise TraceError(
             "The number of samples is not known while a network is traced, since one program "
-            "serves every batch. Use x.shape[0] in arithmetic, -1 in reshape, and whole-batch "
-            "operations in place of a loop over samples."
+            "serves every batch. Use x.shape[0] in arithmetic, -1 in reshape, "
+            "bp.take_along_axis(x, y[:, None]) for x[arange(n), y], and whole-batch operations in "
+            "place of a loop over samples."
         )
 
     def __repr__(self) -> str:

@@ -19,6 +19,7 @@ def build(loop: Loop, target: Target, threads: int, timed: bool, guarded: bool =
         "arena_bytes": timers_end if timed else plan.arena_bytes,
         "threads": plan.threads,
         "cycles": plan.cycles,
+        "bytes_touched": plan.bytes_touched,
         "status": plan.status and plan.status.offset,
         "guards": plan.guards,
         "failures": plan.failures,

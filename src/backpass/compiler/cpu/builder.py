@@ -243,7 +243,7 @@ class Builder:
     ) -> Iterator[list[Value]]:
         values = [Value(self, type, self._fresh("%a")) for type in parameters]
         signature = f"{result} @{name}({', '.join(map(str, values))})"
-        self._lines.append(f"define {signature} nounwind {attributes} {{")
+        self._lines.append(f'define {signature} nounwind "no-stack-arg-probe" {attributes} {{')
         self._known = {}
         self.start_block(self.new_label())
         yield values

@@ -104,7 +104,10 @@ class LoadedCode:
 
     def __init__(self, code: bytes, target: Target) -> None:
         with _llvm_lock:
-            self._engine = llvm.create_mcjit_compiler(_parse("", target), _machine(target))
+            # llvmlite's own memory manager keeps code within reach of its constants.
+            self._engine = llvm.create_mcjit_compiler(
+                _parse("", target), _machine(target), use_lmm=True
+            )
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
 

@@ -47,7 +47,9 @@ class Program:
         self.facts = facts
         self._code = LoadedCode(code, target)
         self.run = _RUN(self._code.address("run"))
-        self.steps_between_returns = max(1, int(_CYCLES_BETWEEN_RETURNS / (facts["cycles"] + 100)))
+        # A step that outgrows the caches waits on memory, at about 4 bytes a cycle.
+        cycles = max(facts["cycles"], facts["bytes_touched"] / 4) + 100
+        self.steps_between_returns = max(1, int(_CYCLES_BETWEEN_RETURNS / cycles))
 
 
 _loaded: OrderedDict[str, Program] = OrderedDict()

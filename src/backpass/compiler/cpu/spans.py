@@ -21,7 +21,7 @@ class Span:
     begin: Integer
     end: Integer
     lengths: tuple[int, ...]
-    """What `end - begin` is in each part."""
+    """The values that `end - begin` takes."""
 
     @property
     def end_in_use(self) -> Integer:
@@ -69,7 +69,7 @@ def spans_of(kernel: Kernel, phase: Phase, frame: Frame, part: Integer, lanes: i
     for axis, extent in enumerate(kernel.extents):
         if axis == kernel.split:
             size, parts, own = phase.granules[extent], phase.parts, part
-            lengths = [end - begin for begin, end in pairwise(phase.cuts(extent))]
+            lengths = list({end - begin for begin, end in pairwise(phase.cuts(extent))})
         else:
             size, parts, own = max(granule(kernel, axis, lanes), ELASTIC_ROWS), 1, 0
             lengths = [extent.size]
