@@ -79,8 +79,10 @@ from backpass.train.trainer import Trainer
 
 if TYPE_CHECKING:
     from backpass.sklearn.estimators import Classifier, Regressor
+    from backpass.tasks.adapting import adapt
     from backpass.tasks.fitted import FittedModel
     from backpass.tasks.media.fit import fit_images, fit_sounds
+    from backpass.tasks.series.problem import fit_series
 
 __version__ = "0.1.0"
 
@@ -89,7 +91,9 @@ _LAZY = {
     "Classifier": "backpass.sklearn.estimators",
     "FittedModel": "backpass.tasks.fitted",
     "Regressor": "backpass.sklearn.estimators",
+    "adapt": "backpass.tasks.adapting",
     "fit_images": "backpass.tasks.media.fit",
+    "fit_series": "backpass.tasks.series.problem",
     "fit_sounds": "backpass.tasks.media.fit",
 }
 
@@ -123,6 +127,7 @@ __all__ = [
     "TraceError",
     "Trainer",
     "abs",
+    "adapt",
     "argmax",
     "broadcast_to",
     "check_gradient",
@@ -138,6 +143,7 @@ __all__ = [
     "expm1",
     "export_onnx",
     "fit_images",
+    "fit_series",
     "fit_sounds",
     "fixed_point",
     "floor",

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from backpass import __version__
+from backpass.cli.adapt import adapt
 from backpass.cli.evaluate import evaluate
 from backpass.cli.explain import explain
 from backpass.cli.export import export
@@ -20,6 +21,7 @@ from backpass.cli.rules import rules
 from backpass.cli.show import show
 from backpass.cli.text import note
 from backpass.cli.train import train
+from backpass.cli.verify import verify
 from backpass.errors import BackpassError
 
 app = typer.Typer(
@@ -29,7 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, predict, evaluate, explain, rules, prune, show, export):
+for command in (train, predict, evaluate, adapt, verify, explain, rules, prune, show, export):
     app.command()(command)
 
 

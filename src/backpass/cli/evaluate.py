@@ -1,15 +1,23 @@
 """`backpass evaluate`."""
 
 import json
+from typing import Annotated
+
+import typer
 
 from backpass.cli import options
 from backpass.cli.files import load_fitted
+from backpass.cli.kinds import forecast_options
 
 
 def evaluate(
     model: options.Model,
     data: options.Data,
     as_json: options.Json = False,
+    horizon: options.Horizon = None,
+    history: Annotated[
+        str | None, typer.Option(metavar="DATA", help="For a forecast: the rows before DATA.")
+    ] = None,
     header: options.Header = None,
     sheet: options.Sheet = None,
     date_order: options.DateOrder = None,
@@ -19,7 +27,9 @@ def evaluate(
     from backpass.cli.scores import print_details, print_summary
 
     reading = options.given(header=header, sheet=sheet, date_order=date_order, decimal=decimal)
-    score = load_fitted(model).evaluate(data, **reading)
+    fitted = load_fitted(model)
+    ahead = forecast_options(fitted, horizon=horizon, history=history)
+    score = fitted.evaluate(data, **reading, **ahead)
     if as_json:
         print(json.dumps(score.to_json()))
         return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from backpass.errors import SettingError
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     import typer
 
     from backpass.tasks.assess import Problem
+    from backpass.tasks.fitted import FittedModel
 
 _TRAINING = ("epochs", "batch_size", "learning_rate", "seed")
 _SHARED = (
@@ -50,7 +52,32 @@ def kind_to_train(context: typer.Context) -> str:
 
 def make_problem(kind: str, given: Mapping[str, Any], layers: list[int] | None) -> Problem:
     settings = {name: given[name] for name in (*_TRAINING, "recipe") if given[name] is not None}
-    return _media_problem(kind, given, {**settings, "layers": layers})
+    settings["layers"] = layers
+    if kind == "series":
+        return _series_problem(given, settings)
+    return _media_problem(kind, given, settings)
+
+
+def _series_problem(given: Mapping[str, Any], settings: dict[str, Any]) -> Problem:
+    from backpass.cli.files import check_output
+    from backpass.tasks.series.plot import check_plot
+    from backpass.tasks.series.problem import SeriesProblem, SeriesSettings
+
+    if given["plot"] is not None:
+        check_output(Path(given["plot"]), given["data"])
+        check_plot(given["plot"])
+        if given["output"] and Path(given["output"]).resolve() == Path(given["plot"]).resolve():
+            raise SettingError("The model and the plot need different names.")
+    settings |= {name: given[name] for name in (*_OWN["series"], "target") if name != "plot"}
+    return SeriesProblem(given["data"], SeriesSettings(**settings))
+
+
+def forecast_options(model: FittedModel, **options: Any) -> dict[str, Any]:
+    """Those that are set, which only a model that forecasts can take."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if given and model.use != "forecast":
+        raise SettingError(f"--{next(iter(given))} is for a model that was trained with --horizon.")
+    return given
 
 
 def _media_problem(kind: str, given: Mapping[str, Any], settings: dict[str, Any]) -> Problem:

@@ -31,6 +31,12 @@ DateOrder = Annotated[str | None, typer.Option(metavar="dmy|mdy|ymd", help="How 
 Decimal = Annotated[
     str | None, typer.Option(metavar="MARK", help="The decimal mark: a point or a comma.")
 ]
+Horizon = Annotated[
+    int | None, typer.Option(metavar="N", show_default=False, help="Forecast this many steps.")
+]
+Plot = Annotated[
+    Path | None, typer.Option(metavar="PNG", help="Draw the forecasts, as PNG, SVG or PDF.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 Checkpoint = Annotated[
     bool,

@@ -8,6 +8,7 @@ import typer
 
 from backpass.cli import options
 from backpass.cli.files import check_output, load_fitted
+from backpass.cli.kinds import forecast_options
 from backpass.cli.text import note
 
 
@@ -22,23 +23,28 @@ def predict(
         list[str] | None,
         typer.Option(metavar="COLUMN", help="Copy this column of DATA, such as an ID. Repeatable."),
     ] = None,
+    horizon: options.Horizon = None,
+    plot: options.Plot = None,
     header: options.Header = None,
     sheet: options.Sheet = None,
     date_order: options.DateOrder = None,
     decimal: options.Decimal = None,
 ) -> None:
-    """Write a model's answers as CSV, one row for each row of DATA."""
+    """Write a model's answers as CSV, one row for each row of DATA or step of a forecast."""
     from backpass.data import write_predictions
     from backpass.data.wording import counted
 
-    if output is not None:
-        check_output(output, model, data)
+    for path in filter(None, (output, plot)):
+        check_output(path, model, data)
     fitted = load_fitted(model)
+    ahead = forecast_options(fitted, horizon=horizon, plot=plot)
     reading = options.given(header=header, sheet=sheet, date_order=date_order, decimal=decimal)
     source = fitted.encoder.read(data, **reading)
     keep = keep or getattr(source, "identifiers", None)
     kept = source.columns(keep) if keep else {}
-    columns = fitted.predict_columns(source)
+    if ahead.pop("plot", None):
+        fitted.plot(source, plot, **ahead)  # type: ignore[attr-defined]
+    columns = fitted.predict_columns(source, **ahead)
     kept = {f"{name} (input)" if name in columns else name: cells for name, cells in kept.items()}
     write_predictions(kept | columns, sys.stdout if output is None else output)
     if output is not None:

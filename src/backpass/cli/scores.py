@@ -26,6 +26,10 @@ def print_summary(score: Score, rows: str) -> None:
             say(f"  Balanced over classes: {figures['balanced_accuracy']:.2%}")
             say(f"  Log loss {figures['log_loss']:.4f}{area}")
             say(f"  Baseline (always the commonest class): {figures['baseline_accuracy']:.2%}")
+        elif score.task == "forecast":
+            _print_forecasts(figures, whose, rows)
+        elif score.task == "pairs":
+            _print_pairs(figures, rows)
         else:
             r2 = "undefined" if figures["r2"] is None else f"{figures['r2']:.4f}"
             say(f"RMSE{whose}: {_number(figures['rmse'])} on {rows}")
@@ -38,7 +42,32 @@ def print_summary(score: Score, rows: str) -> None:
         say(f"Counted wrong: {strangers} with a label new to the model, {quote_all(list(unseen))}.")
 
 
+def _print_forecasts(figures: dict[str, Any], whose: str, rows: str) -> None:
+    def errors(prefix: str) -> str:
+        nmse, rmse = figures[f"{prefix}nmse"], _number(figures[f"{prefix}rmse"])
+        return f"NMSE {'undefined' if nmse is None else _number(nmse)}, RMSE {rmse}"
+
+    forecasts = counted(figures["forecasts"], "forecast")
+    say(f"{forecasts}{whose}, of {counted(figures['horizon'], 'step')} each, on {rows}")
+    say(f"  Iterated: {errors('')}")
+    say(f"  One step ahead: {errors('one_step_')}")
+    say(f"  Linear baseline, iterated: {errors('baseline_')}")
+    say(f"  Linear baseline, one step ahead: {errors('baseline_one_step_')}")
+
+
+def _print_pairs(figures: dict[str, Any], rows: str) -> None:
+    pairs = counted(figures["pairs"], "pair")
+    say(f"Equal error rate: {figures['equal_error_rate']:.2%} on {pairs} from {rows}")
+    say(f"  AUC {figures['auc']:.4f}")
+    say(
+        f"  At the model's threshold of {figures['threshold']:.4f}: {figures['false_accepts']:.2%} "
+        f"false accepts, {figures['false_rejects']:.2%} false rejects"
+    )
+
+
 def print_details(score: Score) -> None:
+    if score.task not in ("classes", "numbers"):
+        return
     for figures in score.targets:
         whose = f" for {quote(figures['target'])}" if len(score.targets) > 1 else ""
         if score.task == "classes":

@@ -86,7 +86,8 @@ def train(
         Text,
         _option(
             "NAME",
-            "Images: convolutional or statistics. Sounds: convolutional or dense.",
+            "Images: convolutional or statistics. Sounds: convolutional or dense. "
+            "Series: fir or recurrent.",
         ),
     ] = None,
     size: Annotated[Text, _option("N|HxW", "Images: scale them to this many pixels.")] = None,
@@ -97,6 +98,11 @@ def train(
     embedding: Annotated[
         int | None, _option("N", "Images, sounds: learn N numbers that tell identities apart.")
     ] = None,
+    horizon: options.Horizon = None,
+    window: Annotated[int | None, _option("N", "Series: how many rows to look back.")] = None,
+    using: Annotated[Columns, _option("COLUMN", "Series: its past helps. Repeatable.")] = None,
+    known: Annotated[Columns, _option("COLUMN", "Series: its future is known. Repeatable.")] = None,
+    plot: options.Plot = None,
     header: options.Header = None,
     sheet: options.Sheet = None,
     date_order: options.DateOrder = None,
@@ -131,7 +137,11 @@ def train(
     if validation is not None and is_same(data, validation):
         raise SettingError("--validation needs rows of its own, and this is the training data.")
     if (kind := kinds.kind_to_train(context)) != "table":
-        learn_from(kinds.make_problem(kind, context.params, _widths(layers)))
+        other = kinds.make_problem(kind, context.params, _widths(layers))
+        learn_from(other)
+        if plot is not None:
+            other.plot(plot)  # type: ignore[attr-defined]
+            note(f"Drew the forecasts in {plot}.")
         return
     table = read_table(data, header=header, sheet=sheet)
 

@@ -6,7 +6,7 @@ import importlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -22,8 +22,17 @@ ENCODERS = {
     "table": ("backpass.tasks.table.encoder", "TableEncoder"),
     "image": ("backpass.tasks.image.encoder", "ImageEncoder"),
     "sound": ("backpass.tasks.sound.encoder", "SoundEncoder"),
+    "series": ("backpass.tasks.series.encoder", "SeriesEncoder"),
 }
 """The class behind each `kind` in a model file. It is imported when a file needs it."""
+USES = {
+    "embedding": ("backpass.tasks.media.embedder", "Embedder"),
+    "forecast": ("backpass.tasks.series.forecaster", "Forecaster"),
+}
+"""The subclass for each `use`, where a model does something other than answer each row."""
+
+_FEWEST_ROWS_RUN = 65
+"""Fewer rows would each get a program of their own, which costs a compile and rounds otherwise."""
 
 
 class Encoder(Protocol):
@@ -64,6 +73,7 @@ class FittedModel:
         training: Plain facts about the training, such as `rows`, `epochs` and the loss curves.
     """
 
+    use: ClassVar[str | None] = None
     encoder: Encoder
     target: Target
     network: Module
@@ -84,7 +94,10 @@ class FittedModel:
     def outputs(self, data: Any, **options: Any) -> NDArray:
         """What `network` gives for raw data. The options say how to read it, such as `sheet=`."""
         inputs = self.encoder.inputs(self.encoder.read(data, **options))
-        return np.asarray(self.network(*inputs))
+        rows = len(inputs[0])
+        if 0 < rows < _FEWEST_ROWS_RUN and all(array.ndim == 2 for array in inputs):
+            inputs = tuple(array[np.arange(_FEWEST_ROWS_RUN) % rows] for array in inputs)
+        return np.asarray(self.network(*inputs))[:rows]
 
     def predict(self, data: Any, **options: Any) -> NDArray:
         """One label or number a row; (rows, targets) if there are several targets."""
@@ -114,16 +127,21 @@ class FittedModel:
         """Score the model on data that holds its own answers, or on data and `y`."""
         data = self.encoder.read(data, **options)
         outputs = self.outputs(data)
-        truth = (
-            self.encoder.answers(data, self.target) if y is None else self.target.encode_values(y)
-        )
-        if len(truth.values) != len(outputs):
-            raise DataError(f"The data has {len(outputs)} rows, but y has {len(truth.values)}.")
-        if not truth.present.any():
-            raise DataError("No row has an answer, so there is nothing to score.")
+        truth = self.truth(data, y, len(outputs))
         rows = truth.present
         score = score_outputs(self.target, outputs[rows], truth.values[rows], self.baseline)
         return score.with_exceptions(truth.missing, truth.unseen)
+
+    def truth(self, data: Any, y: Any, rows: int) -> EncodedTarget:
+        """The right answers for data that has been read: its own, or else `y`."""
+        truth = (
+            self.encoder.answers(data, self.target) if y is None else self.target.encode_values(y)
+        )
+        if len(truth.values) != rows:
+            raise DataError(f"The data has {rows} rows, but y has {len(truth.values)}.")
+        if not truth.present.any():
+            raise DataError("No row has an answer, so there is nothing to score.")
+        return truth
 
     def _answers(self, outputs: NDArray) -> NDArray:
         return self.target.decode(outputs.argmax(-1) if self.task == "classes" else outputs)
@@ -145,16 +163,33 @@ class FittedModel:
             "baseline": self.baseline,
             "training": self.training,
         }
+        if self.use is not None:
+            model |= {"use": self.use, **self._own_parts()}
         return {"network": network, "model": model}, arrays
 
+    def _own_parts(self) -> dict[str, Any]:
+        """What a subclass adds to the file."""
+        return {}
+
     @classmethod
-    def from_saved(cls, description: Mapping[str, Any], arrays: Mapping[str, NDArray]) -> Self:
+    def _read_own_parts(cls, saved: Mapping[str, Any], model: FittedModel) -> dict[str, Any]:
+        """The fields that a subclass adds, checked against the rest of the model."""
+        return {}
+
+    @classmethod
+    def from_saved(
+        cls, description: Mapping[str, Any], arrays: Mapping[str, NDArray]
+    ) -> FittedModel:
         model = description["model"]
         encoder = encoder_class(model["input"]["kind"]).from_json(model["input"])
         target = Target.from_json(model["target"])
         network = SavedNetwork(description["network"], arrays)
         _check_parts(encoder, target, network, model["baseline"])
-        return cls(encoder, target, network, model["baseline"], {**model["training"]})
+        fitted = FittedModel(encoder, target, network, model["baseline"], {**model["training"]})
+        if "use" not in model:
+            return fitted
+        subclass: type[FittedModel] = _look_up(USES, model["use"], "has the use")
+        return subclass(**vars(fitted), **subclass._read_own_parts(model, fitted))
 
     def __repr__(self) -> str:
         names = ", ".join(map(repr, self.target.names))
@@ -162,9 +197,13 @@ class FittedModel:
 
 
 def encoder_class(kind: str) -> Any:
-    if kind not in ENCODERS:
-        raise ModelFileError(f"This model takes input of kind {kind!r}. Upgrade backpass.")
-    module, name = ENCODERS[kind]
+    return _look_up(ENCODERS, kind, "takes input of kind")
+
+
+def _look_up(classes: Mapping[str, tuple[str, str]], key: str, relation: str) -> Any:
+    if key not in classes:
+        raise ModelFileError(f"This model {relation} {key!r}. Upgrade backpass.")
+    module, name = classes[key]
     return getattr(importlib.import_module(module), name)
 
 

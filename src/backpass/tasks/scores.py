@@ -18,7 +18,7 @@ _LEAST_PROBABILITY = 1e-15
 _NORMAL_95 = 1.96
 _AVERAGED = (
     *("accuracy", "baseline_accuracy", "balanced_accuracy", "log_loss"),
-    *("rmse", "baseline_rmse", "mae", "r2"),
+    *("rmse", "baseline_rmse", "mae", "r2", "nmse", "baseline_nmse", "one_step_nmse"),
 )
 
 
@@ -64,7 +64,7 @@ def score_outputs(
         if target.task == "classes":
             figures = _class_figures(target.classes[column].tolist(), *own)
         else:
-            figures = _number_figures(*own)
+            figures = number_figures(*own)
         targets.append({"target": name, **figures})
     return Score(target.task, len(answers), targets)
 
@@ -101,7 +101,7 @@ def _class_figures(
         ],
     }
     if count == 2 and actual.all():
-        figures["auc"] = _area_under_curve(probabilities[known, 1], truth[known], shares[known])
+        figures["auc"] = area_under_curve(probabilities[known, 1], truth[known], shares[known])
     if count <= MOST_CLASSES_CONFUSED:
         cells = np.bincount(truth[known] * count + predicted[known], minlength=count * count)
         figures["confusion"] = cells.reshape(count, count).tolist()
@@ -120,7 +120,7 @@ def _wilson_interval(share: float, rows: float) -> list[float]:
     return [min(max(end, 0.0), 1.0) for end in ends]
 
 
-def _area_under_curve(scores: NDArray, truth: NDArray, shares: NDArray) -> float:
+def area_under_curve(scores: NDArray, truth: NDArray, shares: NDArray) -> float:
     """The chance that a row of class 1 outscores one of class 0. A tie counts half."""
     _, ranks = np.unique(scores, return_inverse=True)
     negative, positive = (np.bincount(ranks, shares * (truth == label)) for label in (0, 1))
@@ -134,7 +134,7 @@ def root_mean_square(values: NDArray, shares: NDArray) -> float:
     return size * math.sqrt(shares @ (values / size) ** 2) if size else 0.0
 
 
-def _number_figures(
+def number_figures(
     predicted: NDArray, truth: NDArray, baseline: NDArray, shares: NDArray
 ) -> dict[str, Any]:
     residuals = truth - predicted

@@ -12,7 +12,7 @@ import polars as pl
 
 from backpass.data import EncodedTarget, Table, Target
 from backpass.data.folders import Collection, compile_pattern
-from backpass.data.frames import from_polars
+from backpass.data.frames import from_polars, read_targets
 from backpass.data.saved import VERSION, reading_saved
 from backpass.data.wording import option, quote
 from backpass.errors import DataError, SettingError
@@ -97,6 +97,16 @@ def label_table(data: Collection, pattern: str | None) -> Table:
             f"it in the names with a pattern such as {option('target', repr('{}_*'))}."
         )
     return from_polars(pl.DataFrame({"label": labels}), data.source)
+
+
+def one_each(values: Any, name: str, data: Collection) -> Table:
+    table = read_targets(values)
+    if (len(table), len(table.names)) != (len(data), 1):
+        raise DataError(
+            f"{name} has shape {(len(table), len(table.names))}, but needs one value for each of "
+            f"the {len(data):,} samples."
+        )
+    return table
 
 
 def are_counts(low: int, high: int, *values: Any) -> bool:

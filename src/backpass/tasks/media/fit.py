@@ -7,6 +7,7 @@ from typing import Any
 from backpass.errors import SettingError
 from backpass.tasks.assess import fit_and_score
 from backpass.tasks.fitted import FittedModel
+from backpass.tasks.media.embedding import EmbeddingProblem
 from backpass.tasks.media.problem import MediaProblem
 from backpass.tasks.media.settings import MediaSettings
 
@@ -56,4 +57,5 @@ def _fit(
 
 
 def make_problem(kind: str, source: Any, settings: MediaSettings, **labels: Any) -> MediaProblem:
-    return MediaProblem(kind, source, settings, **labels)
+    problem = MediaProblem if settings.embedding is None else EmbeddingProblem
+    return problem(kind, source, settings, **labels)

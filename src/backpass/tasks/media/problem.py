@@ -13,7 +13,6 @@ import numpy as np
 from backpass import losses, nn
 from backpass.data import Target
 from backpass.data.folders import Collection, refuse_split_folders
-from backpass.data.frames import read_targets
 from backpass.data.wording import counted, quote, quote_all
 from backpass.errors import DataError
 from backpass.graph.tensor import NDArray
@@ -21,7 +20,7 @@ from backpass.tasks.fitted import FittedModel, encoder_class
 from backpass.tasks.heads import Head, make_head
 from backpass.tasks.job import current_job
 from backpass.tasks.learning import Outcome, Rows, learn
-from backpass.tasks.media.encoder import MediaEncoder, label_table
+from backpass.tasks.media.encoder import MediaEncoder, label_table, one_each
 from backpass.tasks.media.recipe import choose
 from backpass.tasks.media.settings import MediaSettings
 from backpass.tasks.splits import KEPT, Cases
@@ -56,7 +55,7 @@ class MediaProblem:
         self._given = data = encoder.collect(source)
         if y is None and pattern is None and data.labels is None:
             refuse_split_folders(data)
-        labels = label_table(data, pattern) if y is None else _one_each(y, "y", data)
+        labels = label_table(data, pattern) if y is None else one_each(y, "y", data)
         self.target = Target.infer(labels, labels.names, task="classes")
         truth = self.target.encode_values(labels)
         rows = np.flatnonzero(truth.present)
@@ -144,21 +143,11 @@ class MediaNetwork(nn.Module):
         return self.head(self.body(x if self.front is None else self.front(x)))
 
 
-def _one_each(values: Any, name: str, data: Collection) -> Any:
-    table = read_targets(values)
-    if (len(table), len(table.names)) != (len(data), 1):
-        raise DataError(
-            f"{name} has shape {(len(table), len(table.names))}, but needs one value for each of "
-            f"the {len(data):,} samples."
-        )
-    return table
-
-
 def _groups(given: Any, data: Collection, rows: NDArray) -> NDArray:
     if isinstance(given, str):
         values = data.parts(given)
     else:
-        table = _one_each(given, "groups", data)
+        table = one_each(given, "groups", data)
         values = table.column(table.names[0]).to_list()
     for row in rows.tolist():
         if values[row] is None:
@@ -169,5 +158,5 @@ def _groups(given: Any, data: Collection, rows: NDArray) -> NDArray:
 
 def _twins(prepared: NDArray) -> NDArray:
     """Samples that the network cannot tell apart are copies, whatever their files' formats."""
-    digests = [hashlib.sha1(np.ascontiguousarray(each)).digest() for each in prepared]
+    digests = [hashlib.sha1(each.tobytes()).digest() for each in prepared]
     return np.unique(digests, return_inverse=True)[1]

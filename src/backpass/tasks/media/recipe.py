@@ -36,7 +36,6 @@ class Recipe:
             optim.AdamW(rate, betas=(0.9, 0.99), weight_decay=self.weight_decay),
             settings.epochs or max(round(seen / rows), 3),
             settings.batch_size or BATCH_SIZE,
-            patience=1.0,
             seed=settings.seed,
             progress=settings.progress,
         )

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from backpass.errors import SettingError
-from backpass.tasks.table.settings import TableSettings
+from backpass.settings import check_count
+from backpass.tasks.table.settings import check_shared_settings
 
+LONGEST_EMBEDDING = 4096
 _FOR_IMAGES = ("size", "flip", "pca")
 
 
@@ -38,8 +40,12 @@ class MediaSettings:
     progress: bool | None = None
 
     def __post_init__(self) -> None:
-        shared = vars(self).keys() & TableSettings.__dataclass_fields__
-        TableSettings(**{name: getattr(self, name) for name in shared})  # It checks them.
+        check_shared_settings(self)
+        if (
+            self.embedding is not None
+            and check_count("embedding", self.embedding, at_least=2) > LONGEST_EMBEDDING
+        ):
+            raise SettingError(f"An embedding has at most {LONGEST_EMBEDDING:,} numbers.")
         if self.pca is not None and self.recipe != "statistics":
             raise SettingError("pca belongs to the statistics recipe for images.")
         if self.layers is not None and not len(self.layers) and self.recipe == "convolutional":

@@ -69,10 +69,10 @@ class SoundEncoder(MediaEncoder):
         samples, block = clip.samples, self.window // _BLOCKS_A_WINDOW
         sounding = samples != 0
         samples = samples[sounding.argmax() : len(samples) - sounding[::-1].argmax()]
-        samples = samples - samples.mean()
-        powers = np.add.reduceat(samples * samples, np.arange(0, len(samples), block))
+        centred: NDArray = samples - samples.mean()
+        powers = np.add.reduceat(centred * centred, np.arange(0, len(samples), block))
         loud = np.flatnonzero(powers >= powers.max() * 10 ** (-self.trim_decibels / 10))
-        return samples[loud[0] * block : (loud[-1] + 1) * block]
+        return centred[loud[0] * block : (loud[-1] + 1) * block]
 
     def inputs(self, data: Collection) -> tuple[NDArray, ...]:
         frames = np.empty((len(data), self.frames, self.window), np.float32)

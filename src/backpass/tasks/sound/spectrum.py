@@ -34,6 +34,6 @@ class LogMel(Module):
 
 def mel_bands(frequencies: NDArray, rate: int) -> NDArray:
     """Overlapping triangles, evenly spaced in log(1 + f / 700), as (frequencies, bands)."""
-    edges = np.linspace(*np.log1p(np.array([_LOWEST, _HIGHEST_SHARE * rate]) / 700), BANDS + 2)
+    edges = np.linspace(np.log1p(_LOWEST / 700), np.log1p(_HIGHEST_SHARE * rate / 700), BANDS + 2)
     distances = np.abs(np.log1p(frequencies / 700)[:, None] - edges[1:-1]) / (edges[1] - edges[0])
     return np.maximum(1 - distances, 0)  # type: ignore[no-any-return]

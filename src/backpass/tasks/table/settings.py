@@ -63,3 +63,9 @@ class TableSettings:
                 f"{self.class_weight!r}."
             )
         check_count("The seed", self.seed, at_least=0)
+
+
+def check_shared_settings(settings: Any) -> None:
+    """Check those settings for another kind of data that a table has too."""
+    shared = vars(settings).keys() & TableSettings.__dataclass_fields__
+    TableSettings(**{name: getattr(settings, name) for name in shared})

@@ -1,0 +1,280 @@
+"""A series to learn from, and `fit_series`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from backpass import nn, optim
+from backpass.data import Schema, Table, Target, read_table
+from backpass.data.columns import Column, DateColumn, NumberColumn, UnusedColumn
+from backpass.data.dates import check_date_order, read_dates
+from backpass.data.infer import as_numbers, holds_dates
+from backpass.data.numbers import check_decimal
+from backpass.data.table import Names
+from backpass.data.wording import counted, option, quote, quote_all
+from backpass.errors import DataError, SettingError
+from backpass.formats.model_file import PathLike
+from backpass.graph.tensor import Array, NDArray
+from backpass.settings import check_count
+from backpass.tasks.assess import fit_and_score
+from backpass.tasks.fitted import FittedModel
+from backpass.tasks.heads import Head
+from backpass.tasks.job import current_job
+from backpass.tasks.learning import Outcome, Plan, Rows, learn
+from backpass.tasks.scores import Score
+from backpass.tasks.series.encoder import MOST_WINDOW, Series, SeriesEncoder, as_columns
+from backpass.tasks.series.forecaster import Forecaster, Trial, check_horizon, score_trials
+from backpass.tasks.series.linear import Autoregression
+from backpass.tasks.series.networks import MEMBERS, RECIPES, Rollout, Scaling, SeriesNetwork
+from backpass.tasks.series.plot import plot_forecasts
+from backpass.tasks.splits import Cases
+from backpass.tasks.table.settings import check_shared_settings
+
+FEWEST_ROWS = 30
+USUAL_WINDOW = 34
+STEPS_ROLLED_OUT = 8
+STEPS = 4000
+RATE = 1e-2
+DECAY = 0.01
+BATCH = 32
+_MOST_ROWS_VALIDATED = 4096
+
+
+@dataclass(frozen=True)
+class SeriesSettings:
+    """
+    Attributes:
+        horizon: How many steps to forecast.
+        target: The columns to forecast; by default the last.
+        using: Other columns whose past helps. They are forecast too, to be fed back.
+        known: Columns whose future is known, such as a planned price.
+        time: The column that orders the rows; by default the first that holds dates, if any.
+        window: How many rows the network looks back.
+        recipe: `fir` or `recurrent`.
+    """
+
+    horizon: int
+    target: Names = None
+    using: Names = None
+    known: Names = None
+    time: str | None = None
+    window: int | None = None
+    recipe: str = "fir"
+    layers: Sequence[int] | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    header: bool | None = None
+    sheet: str | int | None = None
+    date_order: str | None = None
+    decimal: str | None = None
+    seed: int = 0
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_shared_settings(self)
+        check_horizon(self.horizon)
+        check_date_order(self.date_order)
+        check_decimal(self.decimal)
+        if self.window is not None and check_count("window", self.window, at_least=2) > MOST_WINDOW:
+            raise SettingError(f"A window of {self.window:,} is over the limit of {MOST_WINDOW:,}.")
+        if self.recipe not in RECIPES:
+            names = " or ".join(RECIPES)
+            raise SettingError(f"The recipe for a series must be {names}, not {self.recipe!r}.")
+        if self.recipe == "recurrent" and self.layers is not None and len(self.layers) != 1:
+            raise SettingError("The recurrent network has one layer. Give one width, such as 32.")
+
+
+def fit_series(
+    source: Any,
+    horizon: int,
+    *,
+    score: bool = False,
+    folds: int | None = None,
+    time_budget: float | None = None,
+    **options: Any,
+) -> Forecaster:
+    """Learn to forecast a column of a table, or a run of numbers, `horizon` steps ahead.
+
+    With `score` or `folds`, the method is first scored on later stretches, as the command line
+    does, and the figures are in `model.training["score"]`. `SeriesSettings` has the other options.
+    """
+    if strangers := options.keys() - SeriesSettings.__dataclass_fields__:
+        raise SettingError(f"fit_series has no option {strangers.pop()!r}.")
+    settings = SeriesSettings(horizon, **options)
+    model = fit_and_score(SeriesProblem(source, settings), score, folds, settings.seed, time_budget)
+    assert isinstance(model, Forecaster)
+    return model
+
+
+class SeriesProblem:
+    def __init__(self, source: Any, settings: SeriesSettings) -> None:
+        self.settings = settings
+        table = read_table(as_columns(source), header=settings.header, sheet=settings.sheet)
+        self._notes, encoder = table.notes, infer_encoder(table, settings)
+        self.series = encoder.read(table, date_order=settings.date_order, decimal=settings.decimal)
+        rows = self.series.end
+        if rows < FEWEST_ROWS:
+            raise DataError(
+                f"{table.source} has {rows} rows of history, and {FEWEST_ROWS} are needed."
+            )
+        self.encoder = replace(encoder, window=settings.window or min(USUAL_WINDOW, rows // 5))
+        columns = {column.name: column for column in encoder.schema.columns}
+        self.target = Target(tuple(columns[name] for name in encoder.targets + encoder.using))  # type: ignore[misc]
+        times = np.arange(rows)
+        self.cases = Cases(self.series.values[:rows], np.ones(rows), times, times=times)
+        self.trials: list[Trial] = []
+        self._latest: Forecaster
+
+    def describe(self) -> list[str]:
+        encoder, series = self.encoder, self.series
+        order = "as they come" if encoder.time is None else f"in order of {quote(encoder.time)}"
+        lines = [f"Read {counted(series.end, 'row')} from {series.source}, {order}.", *self._notes]
+        lines.append(
+            f"Forecasting {quote_all(encoder.targets)} for {counted(encoder.horizon, 'step')}, "
+            f"from the last {encoder.window} rows (--window changes that)."
+        )
+        for names, role in ((encoder.using, "the past"), (encoder.known, "the past and future")):
+            lines += [f"Using {role} of {quote_all(names)}."] if names else []
+        if gaps := int(np.isnan(self.cases.answers).sum()):
+            lines.append(f"Filled {counted(gaps, 'gap')} with the value before.")
+        if series.times is not None:
+            spacing = np.diff(series.times[: series.end])
+            if jumps := int((spacing > 1.5 * np.median(spacing)).sum()):
+                lines.append(
+                    f"Time jumps in {counted(jumps, 'place')}; each row is still one step."
+                )
+        return lines
+
+    def take(self, rows: NDArray) -> Series:
+        """The series up to the last of these rows."""
+        return self.series.until(int(rows[-1]) + 1)
+
+    def score(self, trials: list[tuple[FittedModel, NDArray]]) -> Score:
+        self.trials = [model.trial(self.take(rows), rows[0]) for model, rows in trials]  # type: ignore[attr-defined]
+        return score_trials(self.encoder.targets, self.trials)
+
+    def plot(self, path: PathLike) -> None:
+        """The forecasts that were scored, and the latest model's past the end."""
+        plot_forecasts(path, self._latest, self.series, self.trials)
+
+    def fit(self, rows: NDArray, seconds: float | None = None) -> FittedModel:
+        encoder, series, settings = self.encoder, self.take(rows), self.settings
+        window, forecast, channels = encoder.window, series.forecast, len(encoder.channels)
+        if series.end < window + 2 * MEMBERS:
+            raise DataError(
+                f"{series.end} rows are too few to train on with a window of {window}. "
+                f"Use fewer folds, or a shorter {option('window')}."
+            )
+        scaling = Scaling(series.steps[: series.end], window, forecast)
+        network, usual = RECIPES[settings.recipe]
+        widths = usual if settings.layers is None else settings.layers
+        body = Rollout(
+            network(window - 1, channels, widths, forecast), window - 1, channels, forecast
+        )
+        linear = Autoregression.fit(series, window)
+        baseline = series.steps[: series.end, :forecast].mean(0).tolist()
+
+        def assemble(body: nn.Module, outcome: Outcome) -> Forecaster:
+            facts = {"rows": series.end, "seed": int(settings.seed), "recipe": settings.recipe}
+            whole = SeriesNetwork(scaling, body)
+            return Forecaster(
+                encoder, self.target, whole, baseline, facts | outcome.to_json(), linear
+            )
+
+        current_job().assemble = assemble
+        examples = _Examples(series, scaling, window, min(encoder.horizon, STEPS_ROLLED_OUT))
+        learned = examples.rows(1)
+        judged = examples.rows(-(-len(learned) // _MOST_ROWS_VALIDATED))
+        plan = replace(_plan(len(learned), settings), seconds=seconds)
+        self._latest = assemble(body, learn(body, _SquaredError(), learned, judged, plan))
+        return self._latest
+
+
+def _plan(rows: int, settings: SeriesSettings) -> Plan:
+    batch_size = settings.batch_size or BATCH
+    steps = STEPS * math.sqrt(rows / 1000)
+    return Plan(
+        optim.AdamW(
+            settings.learning_rate or RATE, betas=(0.9, 0.99), weight_decay=DECAY, clip_norm=1.0
+        ),
+        settings.epochs or math.ceil(steps / math.ceil(rows / batch_size)),
+        batch_size,
+        seed=settings.seed,
+        progress=settings.progress,
+    )
+
+
+class _Examples:
+    """A window and the next few steps, from each time. Each member holds out one stretch."""
+
+    def __init__(self, series: Series, scaling: Scaling, window: int, steps: int) -> None:
+        history = series.steps[: series.end]
+        scaled = np.pad(scaling.forward(history[None])[0], ((1, steps), (0, 0)))
+        real = np.pad(
+            ~np.isnan(series.values[: series.end, : series.forecast]), ((0, steps), (0, 0))
+        )
+        self._scaled, self._answers = scaled, np.stack([scaled[:, : series.forecast], real], 1)
+        self._origins = series.origins(window)
+        self._before, self._after = np.arange(1 - window, 0), np.arange(steps)
+
+    def rows(self, spacing: int) -> Rows:
+        folds = np.arange(len(self._origins)) * MEMBERS // len(self._origins)
+        origins, folds = self._origins[::spacing, None], folds[::spacing].astype(np.int32)
+
+        def inputs(chosen: NDArray) -> tuple[NDArray, ...]:
+            spans = (self._before, self._after[:-1])
+            return tuple(self._scaled[origins[chosen] + span] for span in spans if len(span))
+
+        answers = self._answers[origins + self._after].swapaxes(1, 2).reshape(len(origins), -1)
+        return Rows(inputs, answers, np.ones(len(origins)), folds)
+
+
+class _SquaredError(Head):
+    """Targets are the true values, and then 1 for each that is no gap."""
+
+    def loss(self, raw: Array, targets: Array) -> Array:
+        width = raw.shape[1]
+        return ((raw - targets[:, :width]) ** 2 * targets[:, width:]).mean(1)
+
+
+def infer_encoder(table: Table, settings: SeriesSettings) -> SeriesEncoder:
+    using, known = table.find_all(settings.using), table.find_all(settings.known)
+    dates = (name for name in table.names if holds_dates(table.column(name)))
+    time = next(dates, None) if settings.time is None else table.find(settings.time)
+    others = [name for name in table.names if name not in (time, *using, *known)]
+    others = [name for name in others if not table.is_blank(name)]
+    targets = table.find_all(settings.target) or others[-1:]
+    channels = targets + using + known
+    if not targets or len({*channels, time}) <= len(channels):
+        raise SettingError(
+            "Choose a target, and give no column two of: target, using, known, time."
+        )
+
+    def describe(name: str) -> Column:
+        if name == time and holds_dates(table.column(name)):
+            order = read_dates(table, name, settings.date_order)[1]
+            return DateColumn(name, "the time", ("days",), order)
+        if name not in (time, *channels):
+            return UnusedColumn(name, "not used", is_blank=table.is_blank(name))
+        return _number_column(table, name, settings.decimal)
+
+    schema = Schema(tuple(map(describe, table.names)), table.named)
+    roles = tuple(targets), tuple(using), tuple(known)
+    return SeriesEncoder(schema, *roles, time, USUAL_WINDOW, int(settings.horizon))
+
+
+def _number_column(table: Table, name: str, decimal: str | None) -> NumberColumn:
+    is_flag = table.column(name).dtype.base_type().__name__ == "Boolean"
+    found = as_numbers(table, name, decimal, insist=is_flag, remedy="as a series holds numbers")
+    if found is None:
+        raise DataError(
+            f"Column {quote(name)} of {table.source} does not hold numbers, which forecasting "
+            f"needs. Choose others with {option('target')}, --using and --known."
+        )
+    return found[0]
