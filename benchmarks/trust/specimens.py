@@ -129,10 +129,33 @@ def array_regressor() -> Specimen:
     return Specimen(estimator.model_, np.where(x[:9] > 1, np.nan, x[:9]))
 
 
+def _images(recipe: str) -> Specimen:
+    pixels = np.random.default_rng(0).integers(0, 256, (50, 12, 16, 3), np.uint8)
+    labels = np.where(pixels[:, 0, 0, 0] > 127, "light", "dark")
+    model = bp.fit_images(pixels[5:], labels[5:], recipe=recipe, layers=(4, 4), epochs=2)
+    return Specimen(model, pixels[:5])
+
+
+def image() -> Specimen:
+    return _images("convolutional")
+
+
+def image_statistics() -> Specimen:
+    return _images("statistics")
+
+
+def sound() -> Specimen:
+    pitches = np.random.default_rng(0).uniform(0.2, 2, 30)
+    samples = np.sin(pitches[:, None] * np.arange(600)) + 0.1 * _noise(30, 600)
+    clips = [(each.astype(np.float32), 2000) for each in samples]
+    return Specimen(bp.fit_sounds(clips[3:], pitches[3:] > 1, layers=(4,), epochs=2), clips[:3])
+
+
 KINDS: dict[str, Callable[[], Specimen]] = {
     make.__name__: make
     for make in (
         *(dense, convolutional, recurrent, equilibrium),
         *(table_classifier, table_regressor, table_targets, array_regressor),
+        *(image, image_statistics, sound),
     )
 }

@@ -70,6 +70,19 @@ def test_resuming_repeats_no_step_and_ends_with_the_same_bits(variant, steps, tm
         assert steps.calls == total + 1
 
 
+def test_recurrent_states_are_resumed_within_an_epoch(steps, tmp_path):
+    def truncated(folder):
+        trainer = bp.Trainer(nn.RNN(1, 1), losses.quadratic, batch_size=2, truncate=5)
+        x = X.reshape(3, 50, 1)
+        trainer.train(x, -x, checkpoint=folder and bp.Checkpoints(folder, every=0))
+        return trainer.state()
+
+    unbroken, steps.limit = truncated(None), steps.calls + 3
+    with pytest.raises(Killed):
+        truncated(tmp_path)
+    assert_equal(truncated(tmp_path), unbroken)
+
+
 @pytest.mark.parametrize(
     "change",
     [

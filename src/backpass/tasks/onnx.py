@@ -39,7 +39,8 @@ def to_onnx(model: Any, example: Any) -> bytes:
     encoded = zip(_raw_inputs(onnx, fitted), fitted.encoder.input_specs(), data, strict=True)
     inputs = [onnx.cast(value, dtype, node.dtype) for value, (_, dtype), node in encoded]
     (result,) = _network(onnx, graph, inputs, network["arrays"], arrays)
-    return onnx.serialize(_answers(onnx, result, graph.outputs[0], fitted.target))
+    metadata = _answers(onnx, result, graph.outputs[0], fitted.target)
+    return onnx.serialize({**metadata, "input": json.dumps(description["model"]["input"])})
 
 
 def _array_inputs(onnx: Builder, specs: Sequence[Any]) -> list[str]:

@@ -69,7 +69,8 @@ class RunCheckpoint:
         sampled = np.unique(np.linspace(0, min(steps, 2**53), _SCHEDULE_SAMPLES).astype(np.int64))
         self._sampled_steps = trainer.steps + sampled
         start = [array for _, array in sorted(trainer.state().items())]
-        self._name = digest([self._settings(), *start, *data.arrays, epochs, *more])
+        arrangement = data.order(False, len(data), trainer.seed, 0, 1)  # Of partners or windows.
+        self._name = digest([self._settings(), *start, *data.arrays, arrangement, epochs, *more])
 
     def resume(self, run: Run) -> None:
         trainer, state = self._trainer, self.checkpoints.load(self._name)
