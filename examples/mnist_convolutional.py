@@ -1,6 +1,8 @@
 """Modern networks for MNIST: convolution, BatchNorm, and shifts inside the compiled step.
 
 BACKPASS_DATA=FOLDER python examples/mnist_convolutional.py [--recipe quick|long] [--seed 0]
+
+The long recipe takes minutes. With --checkpoint FOLDER, a run that is stopped carries on later.
 """
 
 import argparse
@@ -66,11 +68,11 @@ def read_images(data, part):
     return pixels.reshape(-1, 28, 28, 1), labels
 
 
-def run(data, recipe, seed=0):
+def run(data, recipe, seed=0, checkpoint=None):
     """The test accuracy after the last epoch."""
     (x, y), (x_test, y_test) = read_images(data, "train"), read_images(data, "t10k")
     trainer = make_trainer(recipe, len(x), seed)
-    trainer.train(x, y, epochs=recipe.epochs)
+    trainer.train(x, y, epochs=recipe.epochs, checkpoint=checkpoint)
     return np.mean(trainer.model(x_test).argmax(1) == y_test)
 
 
@@ -78,11 +80,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--recipe", choices=RECIPES, default="quick")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--checkpoint", metavar="FOLDER")
     options = parser.parse_args()
     if not os.environ.get("BACKPASS_DATA"):
         parser.error("set BACKPASS_DATA to a folder that holds mnist/ (see docs/data-sets.md)")
-    data = Path(os.environ["BACKPASS_DATA"])
-    print(f"test accuracy {run(data, RECIPES[options.recipe], options.seed):.2%}")
+    data, recipe = Path(os.environ["BACKPASS_DATA"]), RECIPES[options.recipe]
+    print(f"test accuracy {run(data, recipe, options.seed, options.checkpoint):.2%}")
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ def gaps_are_padding(array: NDArray, inputs: Sequence[NDArray]) -> bool:
     """Whether `inputs` hold lengths past which lies every value of `array` that is not finite."""
     if array.ndim < 2:
         return False
-    finite = np.isfinite(array).all(tuple(range(2, array.ndim)))
+    finite: Any = np.isfinite(array).all(tuple(range(2, array.ndim)))
     first_gaps = np.where(finite.all(1), array.shape[1], finite.argmin(1))
     return any(
         x.ndim == 1 and x.dtype.kind in "iu" and ((x >= 1) & (x <= first_gaps)).all()

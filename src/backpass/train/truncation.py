@@ -88,7 +88,7 @@ def cut_into_windows(data: Dataset, steps: int, model: Module) -> Windows:
 
     def cut(array: NDArray) -> NDArray:
         if array is weights:
-            return array[rows]  # type: ignore[no-any-return]
+            return array[rows]
         if array is lengths:
             return np.minimum(real[rows] - firsts, steps)  # type: ignore[no-any-return]
         if lengths is None:

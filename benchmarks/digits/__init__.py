@@ -1,0 +1,1 @@
+"""The time that training takes to reach published accuracies on handwritten digits."""
