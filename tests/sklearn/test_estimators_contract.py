@@ -8,14 +8,22 @@ from sklearn.datasets import load_diabetes, load_iris
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_methods_subset_invariance, parametrize_with_checks
 
 import backpass as bp
 
 
-@parametrize_with_checks([bp.Classifier(epochs=12), bp.Regressor(epochs=12)])
+# The checks use dozens of shapes, and a linear network compiles fastest.
+@parametrize_with_checks(
+    [bp.Classifier(layers=(), epochs=100), bp.Regressor(layers=(), epochs=100)]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("estimator", [bp.Classifier, bp.Regressor])
+def test_the_default_network_gives_a_row_the_same_answer_alone(estimator):
+    check_methods_subset_invariance(estimator.__name__, estimator())
 
 
 @pytest.mark.parametrize(

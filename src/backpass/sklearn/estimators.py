@@ -30,6 +30,7 @@ MOST_SPARSE_CELLS = 1 << 27
 
 class _TableEstimator(BaseEstimator):  # type: ignore[misc]
     _task: str
+    feature_names_in_: NDArray
 
     def __init__(
         self,

@@ -23,6 +23,7 @@ from backpass.tasks.scores import root_mean_square
 
 _SOFT_LIMIT = 3.0
 _FARTHEST = 1e6
+_ROUNDS_OF_CAPPING = 3
 _NARROWEST_RAMP = 1e-4
 _ELEMENTS_WORTH_COMPILING = 1 << 21
 
@@ -43,7 +44,12 @@ def ramps_of(scaled: NDArray, weights: NDArray, most: int) -> tuple[NDArray, NDA
 
     This is the piecewise linear encoding of Gorishniy and others (2022).
     """
-    knots = quantiles(scaled.astype(np.float64), weights, np.linspace(0, 1, most + 1))
+    values, which = np.unique(scaled.astype(np.float64), return_inverse=True)
+    weights = np.bincount(which, weights)
+    # A value that fills most rows, often zero, must not use up the knots that the others need.
+    for _ in range(_ROUNDS_OF_CAPPING):
+        weights = np.minimum(weights, weights.sum() / min(most, len(values)))
+    knots = quantiles(values, weights, np.linspace(0, 1, most + 1))
     knots = knots[np.diff(knots, prepend=-np.inf) > _NARROWEST_RAMP]
     return (knots[:-1] + knots[1:]) / 2, 2 / np.diff(knots)
 
