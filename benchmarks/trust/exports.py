@@ -13,6 +13,7 @@ import polars as pl
 import backpass as bp
 from backpass import nn
 from backpass.graph.tensor import NDArray
+from backpass.tasks.series.forecaster import Forecaster
 
 
 def session(model: Path | bytes) -> Any:
@@ -31,7 +32,12 @@ def _cells(column: pl.Series) -> NDArray:
 
 def run(runtime: Any, model: Any, data: Any) -> list[NDArray]:
     names = [each.name for each in runtime.get_inputs()]
-    if isinstance(data, pl.DataFrame):
+    if isinstance(model, Forecaster):
+        series, encoder = model.encoder.read(data), model.encoder
+        history, future = np.split(series.values[None], [series.end], 1)
+        ahead = future[:, : encoder.horizon, series.forecast :]
+        arrays = [history[:, -encoder.window :], ahead][: len(names)]
+    elif isinstance(data, pl.DataFrame):
         arrays = [_cells(data[name]) for name in names]
     elif isinstance(model, nn.Module):
         arrays = list(data)
@@ -50,6 +56,8 @@ def expected(model: Any, data: Any) -> list[NDArray]:
     if isinstance(model, nn.Module):
         return [model(*data)]
     answers = model.predict(data)
+    if model.use is not None:
+        return [answers[None] if isinstance(model, Forecaster) else answers]
     columns = list(answers.T) if answers.ndim == 2 else [answers]
     if model.task != "classes":
         return columns

@@ -129,19 +129,23 @@ def array_regressor() -> Specimen:
     return Specimen(estimator.model_, np.where(x[:9] > 1, np.nan, x[:9]))
 
 
-def _images(recipe: str) -> Specimen:
+def _images(**options: Any) -> Specimen:
     pixels = np.random.default_rng(0).integers(0, 256, (50, 12, 16, 3), np.uint8)
-    labels = np.where(pixels[:, 0, 0, 0] > 127, "light", "dark")
-    model = bp.fit_images(pixels[5:], labels[5:], recipe=recipe, layers=(4, 4), epochs=2)
+    labels = np.array([f"person {number % 10}" for number in range(50)])
+    model = bp.fit_images(pixels[5:], labels[5:], layers=(4, 4), epochs=2, **options)
     return Specimen(model, pixels[:5])
 
 
 def image() -> Specimen:
-    return _images("convolutional")
+    return _images()
 
 
 def image_statistics() -> Specimen:
-    return _images("statistics")
+    return _images(recipe="statistics")
+
+
+def embedding() -> Specimen:
+    return _images(embedding=3)
 
 
 def sound() -> Specimen:
@@ -151,11 +155,28 @@ def sound() -> Specimen:
     return Specimen(bp.fit_sounds(clips[3:], pitches[3:] > 1, layers=(4,), epochs=2), clips[:3])
 
 
+def _series(**options: Any) -> Specimen:
+    price = _noise(120).astype(float)
+    sales = np.sin(np.arange(120) / 2) + 0.3 * price
+    rows = pl.DataFrame({"price": price, "sales": sales})
+    model = bp.fit_series(rows[:100], 5, window=8, layers=(4,), epochs=2, **options)
+    sales[[112, *range(115, 120)]] = np.nan
+    return Specimen(model, rows.with_columns(pl.Series("sales", sales, nan_to_null=True))[100:])
+
+
+def series() -> Specimen:
+    return _series(known="price")
+
+
+def series_recurrent() -> Specimen:
+    return _series(using="price", recipe="recurrent")
+
+
 KINDS: dict[str, Callable[[], Specimen]] = {
     make.__name__: make
     for make in (
         *(dense, convolutional, recurrent, equilibrium),
         *(table_classifier, table_regressor, table_targets, array_regressor),
-        *(image, image_statistics, sound),
+        *(image, image_statistics, embedding, sound, series, series_recurrent),
     )
 }

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import backpass as bp
-from backpass.tasks.fitted import ENCODERS
+from backpass.tasks.fitted import ENCODERS, USES
 from benchmarks.trust.__main__ import FIXTURES
 from benchmarks.trust.specimens import outputs
 
@@ -34,6 +34,7 @@ def test_an_old_file_gives_its_old_answers(path):
         assert_allclose(model.predict(data), saved["predictions"], atol=1e-4)
 
 
-def test_each_kind_of_data_has_a_fixture():
+def test_each_kind_of_model_has_a_fixture():
     models = [bp.load(path) for path in FILES]
     assert {m.encoder.kind for m in models if isinstance(m, bp.FittedModel)} == set(ENCODERS)
+    assert {getattr(model, "use", None) for model in models} == {None, *USES}

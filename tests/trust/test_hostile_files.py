@@ -29,7 +29,10 @@ def test_a_thousand_damaged_files_give_a_thousand_refusals(path):
     ("kind", "part"),
     [
         *((kind, "network") for kind in ("dense", "convolutional", "equilibrium")),
-        *((kind, "model") for kind in ("table_targets", "array_regressor", "image", "sound")),
+        *(
+            (kind, "model")
+            for kind in ("table_targets", "array_regressor", "embedding", "sound", "series")
+        ),
     ],
 )
 def test_changes_under_a_valid_checksum_are_refused_or_harmless(specimen, path, kind, part):

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from backpass.errors import ExportError
 from backpass.formats.network import checked_graph
 from backpass.formats.onnx.builder import TEXT, Builder
 from backpass.formats.onnx.translate import translate
 from backpass.graph import tree
 from backpass.graph.graph import Graph
-from backpass.graph.tensor import ROWS, NDArray, Tensor
+from backpass.graph.tensor import ROWS, Tensor
 from backpass.nn.module import Module
 from backpass.tasks.saving import as_fitted, describe
 
@@ -22,25 +23,47 @@ if TYPE_CHECKING:
 
 def to_onnx(model: Any, example: Any) -> bytes:
     description, arrays = describe(model, example)
-    network = description["network"]
+    network, onnx = description["network"], Builder()
     graph = checked_graph(network, arrays)
-    data = graph.inputs[: len(graph.inputs) - len(network["arrays"])]
-    onnx = Builder()
+    stored = [onnx.constant(arrays[x], arrays[x].dtype, f"/{x}") for x in network["arrays"]]
     if isinstance(model, Module):
-        inputs = _array_inputs(onnx, [(x.shape[1:], x.dtype) for x in data])
-        results = _network(onnx, graph, inputs, network["arrays"], arrays)
-        names = tree.leaf_paths(network["result"], "output")
-        for name, number in zip(names, tree.flatten(network["result"])[0], strict=True):
-            node = graph.outputs[number]
-            onnx.output(name, results[number], node.shape, node.dtype)
+        _add_network(onnx, graph, stored, network["result"])
         return onnx.serialize({})
-
-    fitted = as_fitted(model)
-    encoded = zip(_raw_inputs(onnx, fitted), fitted.encoder.input_specs(), data, strict=True)
-    inputs = [onnx.cast(value, dtype, node.dtype) for value, (_, dtype), node in encoded]
-    (result,) = _network(onnx, graph, inputs, network["arrays"], arrays)
-    metadata = _answers(onnx, result, graph.outputs[0], fitted.target)
+    metadata = _add_fitted(onnx, graph, stored, as_fitted(model))
     return onnx.serialize({**metadata, "input": json.dumps(description["model"]["input"])})
+
+
+def _add_network(onnx: Builder, graph: Graph, stored: list[str], nesting: Any) -> None:
+    data = graph.inputs[: len(graph.inputs) - len(stored)]
+    inputs = _array_inputs(onnx, [(x.shape[1:], x.dtype) for x in data])
+    results = translate(onnx, graph, [*inputs, *stored])
+    names = tree.leaf_paths(nesting, "output")
+    for name, number in zip(names, tree.flatten(nesting)[0], strict=True):
+        node = graph.outputs[number]
+        onnx.output(name, results[number], node.shape, node.dtype)
+
+
+def _add_fitted(
+    onnx: Builder, graph: Graph, stored: list[str], fitted: FittedModel
+) -> dict[str, str]:
+    """Gives the metadata that goes with the outputs."""
+    from backpass.tasks.media.embedder import Embedder
+    from backpass.tasks.series.forecaster import Forecaster
+    from backpass.tasks.series.onnx import add_forecast
+
+    if isinstance(fitted, Forecaster):
+        add_forecast(onnx, fitted.encoder, graph, stored)
+        return {}
+    specs = fitted.encoder.input_specs()
+    encoded = zip(_raw_inputs(onnx, fitted), specs, graph.inputs, strict=False)
+    inputs = [onnx.cast(value, dtype, node.dtype) for value, (_, dtype), node in encoded]
+    (result,), (node,) = translate(onnx, graph, [*inputs, *stored]), graph.outputs
+    if isinstance(fitted, Embedder):
+        onnx.output("embedding", result, node.shape, node.dtype)
+        return {"threshold": json.dumps(fitted.threshold)}
+    if fitted.use is not None:
+        raise ExportError(f"A model for {fitted.use} cannot be exported to ONNX.")
+    return _answers(onnx, result, node, fitted.target)
 
 
 def _array_inputs(onnx: Builder, specs: Sequence[Any]) -> list[str]:
@@ -58,13 +81,6 @@ def _raw_inputs(onnx: Builder, fitted: FittedModel) -> list[str]:
     if isinstance(fitted.encoder, TableEncoder):
         return table_inputs(onnx, fitted.encoder.schema)
     return _array_inputs(onnx, fitted.encoder.input_specs())
-
-
-def _network(
-    onnx: Builder, graph: Graph, inputs: list[str], names: list[str], arrays: Mapping[str, NDArray]
-) -> list[str]:
-    stored = [onnx.constant(arrays[name], arrays[name].dtype, f"/{name}") for name in names]
-    return translate(onnx, graph, [*inputs, *stored])
 
 
 def _answers(onnx: Builder, result: str, node: Tensor, target: Target) -> dict[str, str]:
