@@ -3,6 +3,7 @@
     BACKPASS_DATA=FOLDER python examples/zip_codes.py [--seeds 5]
 
 It learns online, one image at a time, for 23 passes. The paper reports 5.0% error on the test set.
+It used second derivatives to set the rates; here a falling rate and an L2 penalty stand in.
 """
 
 import argparse
@@ -15,7 +16,7 @@ import backpass as bp
 from backpass import losses, nn, optim
 
 PASSES = 23
-RATE = 0.003
+RATE, L2 = 0.006, 0.003
 
 
 def start(rng, shape):
@@ -65,8 +66,9 @@ def read_part(data, part):
     return table[:, 1:].reshape(-1, 16, 16, 1), 2 * bp.one_hot(table[:, 0], 10) - 1
 
 
-def make_trainer(seed):
-    return bp.Trainer(network(), losses.squared_error, optim.SGD(RATE), batch_size=1, seed=seed)
+def make_trainer(rows, seed):
+    optimizer = optim.SGD(RATE, l2=L2, schedule=optim.linear_decay(PASSES * rows))
+    return bp.Trainer(network(), losses.squared_error, optimizer, batch_size=1, seed=seed)
 
 
 def run(data, seeds=5):
@@ -74,7 +76,7 @@ def run(data, seeds=5):
     training, (x, y) = read_part(data, "train"), read_part(data, "test")
     errors = []
     for seed in range(seeds):
-        trainer = make_trainer(seed)
+        trainer = make_trainer(len(training[0]), seed)
         trainer.train(*training, epochs=PASSES)
         errors.append(np.mean(trainer.model(x).argmax(1) != y.argmax(1)))
         print(f"seed {seed}: {errors[-1]:.2%} test error")

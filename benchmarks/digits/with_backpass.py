@@ -1,6 +1,7 @@
 """The examples' own trainers. Building the network and compiling it count as training."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,15 +26,13 @@ def _curve(make: Callable[[], bp.Trainer], training: Any, x: Any, y: Any, epochs
 
 def zip_curve(data: Path, seed: int) -> Curve:
     training, (x, y) = zip_codes.read_part(data, "train"), zip_codes.read_part(data, "test")
-    return _curve(lambda: zip_codes.make_trainer(seed), training, x, y.argmax(1), zip_codes.PASSES)
+    make = partial(zip_codes.make_trainer, len(training[0]), seed)
+    return _curve(make, training, x, y.argmax(1), zip_codes.PASSES)
 
 
 def mnist_curve(data: Path, seed: int, selectivity: float = 0, epochs: int | None = None) -> Curve:
     recipe = mnist.RECIPES["quick"]
     recipe = recipe._replace(epochs=epochs or recipe.epochs)
     training, (x, y) = mnist.read_images(data, "train"), mnist.read_images(data, "t10k")
-
-    def make() -> Any:
-        return mnist.make_trainer(recipe, len(training[0]), seed, selectivity)
-
+    make = partial(mnist.make_trainer, recipe, len(training[0]), seed, selectivity)
     return _curve(make, training, x, y, recipe.epochs)

@@ -24,6 +24,14 @@ def _accuracy(model: nn.Module, x: Tensor, labels: Tensor) -> float:
     return int((guesses == labels).sum()) / len(labels)
 
 
+def _sparing_biases(model: nn.Module) -> list[dict[str, Any]]:
+    """Parameter groups, of which only the one with the weights decays."""
+    named = dict(model.named_parameters())
+    weights = [each for name, each in named.items() if each.ndim > 1 and "bias" not in name]
+    others = [each for name, each in named.items() if each.ndim == 1 or "bias" in name]
+    return [{"params": weights}, {"params": others, "weight_decay": 0}]
+
+
 def _squash(x: Tensor) -> Tensor:
     return 1.7159 * torch.tanh(x * (2 / 3))
 
@@ -60,10 +68,12 @@ def zip_curve(data: Path, seed: int) -> Curve:
     def train() -> Iterator[Callable[[], float]]:
         torch.manual_seed(seed)
         model = _LeCun()
-        optimizer = optim.SGD(model.parameters(), zip_codes.RATE, fused=True)
+        optimizer = optim.SGD(_sparing_biases(model), weight_decay=zip_codes.L2, fused=True)
+        rates = iter(torch.linspace(zip_codes.RATE, 0, zip_codes.PASSES * len(x) + 1).tolist())
         for _ in range(zip_codes.PASSES):
             for row in torch.randperm(len(samples)).tolist():
                 image, target = samples[row]
+                optimizer.param_groups[0]["lr"] = optimizer.param_groups[1]["lr"] = next(rates)
                 loss = functional.mse_loss(model(image), target, reduction="sum")
                 optimizer.zero_grad()
                 loss.backward()  # type: ignore[no-untyped-call]
@@ -98,10 +108,7 @@ def mnist_curve(data: Path, seed: int) -> Curve:
     def train() -> Iterator[Callable[[], float]]:
         torch.manual_seed(seed)
         model = _network(recipe)
-        groups = [
-            {"params": [each for each in model.parameters() if each.ndim > 1]},
-            {"params": [each for each in model.parameters() if each.ndim == 1], "weight_decay": 0},
-        ]
+        groups = _sparing_biases(model)
         optimizer = optim.AdamW(groups, recipe.rate, weight_decay=mnist.WEIGHT_DECAY, fused=True)
         factors = mnist.schedule(recipe, len(x))(torch.arange(recipe.epochs * len(x)).numpy())
         scheduler = optim.lr_scheduler.LambdaLR(optimizer, factors.item)
