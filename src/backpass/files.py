@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from backpass.errors import SettingError
 
 
-def write_atomically(path: Path, content: bytes | bytearray, *, durable: bool = True) -> None:
+def write_atomically(
+    path: Path, content: bytes | bytearray | Iterable[bytes], *, durable: bool = True
+) -> None:
     """Write beside `path` and then rename. `durable` also waits for the disk."""
+    parts = [content] if isinstance(content, bytes | bytearray) else content
     if path.exists() and not (path.is_file() or path.is_dir()):
         # A pipe or a device, such as /dev/null, must not be replaced by a file.
-        path.write_bytes(content)
+        with path.open("wb") as device:
+            device.writelines(parts)
         return
     path = path.resolve()
     draft = _draft(path.parent, path.suffix)
@@ -21,7 +26,7 @@ def write_atomically(path: Path, content: bytes | bytearray, *, durable: bool = 
         with draft.open("xb") as file:
             if path.is_file():
                 shutil.copymode(path, draft)
-            file.write(content)
+            file.writelines(parts)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())

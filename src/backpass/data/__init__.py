@@ -1,6 +1,7 @@
 """Read tables into arrays, and write predictions back out."""
 
-from backpass.data.read import read_table
+from backpass.data.query import Query
+from backpass.data.read import open_table, read_table
 from backpass.data.schema import Encoded, Feature, Schema
 from backpass.data.table import Table
 from backpass.data.target import EncodedTarget, Target
@@ -10,9 +11,11 @@ __all__ = [
     "Encoded",
     "EncodedTarget",
     "Feature",
+    "Query",
     "Schema",
     "Table",
     "Target",
+    "open_table",
     "read_table",
     "write_predictions",
 ]

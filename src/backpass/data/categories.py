@@ -23,9 +23,16 @@ def category_keys(cells: pl.Series, keep_case: bool = False) -> pl.Series:
     return text if keep_case else text.str.to_lowercase()
 
 
-def tally(cells: pl.Series, keep_case: bool = False) -> pl.DataFrame:
-    """A row for each category: its `key`, commonest `spelling`, `count` and `spellings`."""
-    counts = cells.alias("spelling").value_counts()
+def tally(
+    cells: pl.Series, keep_case: bool = False, counts: pl.DataFrame | None = None
+) -> pl.DataFrame:
+    """A row for each category: its `key`, commonest `spelling`, `count` and `spellings`.
+
+    If the cells are a sample, `counts` are those of the whole column.
+    """
+    if counts is None:
+        counts = cells.alias("spelling").value_counts()
+    counts = counts.cast({"spelling": cells.dtype}, strict=False)
     return (
         counts.with_columns(key=category_keys(counts["spelling"], keep_case))
         .sort("count", "spelling", descending=[True, False], nulls_last=True)

@@ -16,6 +16,7 @@ from backpass.data.dates import ORDERS, PARTS, date_features, read_dates
 from backpass.data.numbers import (
     Reading,
     best_reading,
+    hold_to_one_mark,
     is_currency,
     misfits,
     settle_decimal,
@@ -48,10 +49,12 @@ class NumberColumn:
                 "numbers in training."
             )
         # A sheet's numbers have no spelling of their own; they reach us written with a point.
-        expected = decimal or (None if table.origin == "sheet" else self.decimal)
+        expected = decimal or table.spelled_earlier(name)
+        expected = expected or (None if table.origin == "sheet" else self.decimal)
         reading = best_reading(cells, expected or ".")
         if expected is None and settle_decimal(table, name, reading, None) == ",":
             reading = best_reading(cells, ",")
+        hold_to_one_mark(table, name, reading)
         is_misfit = misfits(reading, self._unit_in(table, name, reading))
         if is_misfit.any():
             if not self.words_are_gaps:

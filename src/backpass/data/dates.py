@@ -77,6 +77,7 @@ def read_dates(table: Table, name: str, order: str | None) -> tuple[pl.Series, s
     if (moments := _read_standard(text)) is not None:
         return moments, order
 
+    order = order or table.spelled_earlier(name)
     distinct = text.drop_nulls().unique()
     pieces = _split(distinct)
     readings = {
@@ -109,6 +110,8 @@ def read_dates(table: Table, name: str, order: str | None) -> tuple[pl.Series, s
                 f"could be {ORDERS[best]} or {ORDERS[rival]}, and no date in the column tells "
                 f"which. Say so with {ORDER_OPTION}.",
             )
+    if len(rivals) == 1:
+        table.note_spelling(name, best)
     return moments, best if len(rivals) == 1 else None
 
 

@@ -5,6 +5,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Collection
 
 import chardet
 import numpy as np
@@ -25,28 +26,48 @@ NUMBERS_AND_BLANKS = re.compile(r" *[-+]?\d+([.,]\d+)?( +[-+]?\d+([.,]\d+)?)+ *"
 
 
 def read_delimited(data: bytes, source: str) -> Grid:
-    data, encoding = _as_utf8(data, source)
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    encoding = detect_encoding(data)
+    data = with_plain_line_ends(_as_utf8(data, encoding, source))
     if not data.endswith(b"\n"):
         data += b"\n"
+    return split_rows(data, source, find_separator(data), encoding_notes(encoding))
 
-    separator = _find_separator(data)
+
+def split_rows(
+    data: bytes,
+    source: str,
+    separator: str,
+    notes: tuple[str, ...],
+    first_line: int = 1,
+    width: int = 0,
+    floats: Collection[int] = (),
+) -> Grid:
+    """The grid of whole lines of UTF-8, which is at least `width` wide.
+
+    The columns at `floats` are parsed as numbers if they all hold nothing but finite ones.
+    """
     if separator == BLANKS:
         data = data.replace(b"\t", b" ")
-    if separator == BLANKS or not _has_standard_quotes(data, separator):
-        data = _standardise(data, separator, source)
+    if separator == BLANKS or not has_standard_quotes(data, separator):
+        data = _standardise(data, separator, source, first_line)
     lines, lengths = _measure_rows(data, separator)
     check_width(int(lengths.max()), source)
     if separator == "\t":
         data, lengths = _without_padding_tabs(data, lengths)
 
-    notes = () if encoding.startswith("utf") else (f"The text was read as {encoding}.",)
-    cells = _parse(data, separator, lengths)
-    return Grid(source, "text", cells, lines, lengths, separator, notes)
+    cells = None
+    if floats and (lengths == width).all():
+        cells = _parse_with_floats(data, separator, width, floats)
+    if cells is None:
+        cells = _parse(data, separator, lengths, width)
+    return Grid(source, "text", cells, lines + (first_line - 1), lengths, separator, notes)
 
 
-def _as_utf8(data: bytes, source: str) -> tuple[bytes, str]:
+def with_plain_line_ends(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def detect_encoding(data: bytes) -> str:
     # Accents may come late, so chardet sees everything unless there are none.
     detected = chardet.detect(
         data,
@@ -54,11 +75,16 @@ def _as_utf8(data: bytes, source: str) -> tuple[bytes, str]:
         encoding_era=chardet.EncodingEra.MODERN_WEB,
         compat_names=False,
     )["encoding"]
-    if detected == "ascii":
-        return data, "utf-8"
-    encoding = detected or "utf-8"  # A few control characters make chardet call text binary.
+    return detected or "utf-8"  # A few control characters make chardet call text binary.
+
+
+def encoding_notes(encoding: str) -> tuple[str, ...]:
+    return () if encoding.startswith(("utf", "ascii")) else (f"The text was read as {encoding}.",)
+
+
+def _as_utf8(data: bytes, encoding: str, source: str) -> bytes:
     try:
-        return data.decode(encoding).encode(), encoding
+        return data if encoding == "ascii" else data.decode(encoding).encode()
     except UnicodeError:
         raise DataError(
             f"{source} is not a table that can be read. Give CSV or text, best saved as UTF-8, "
@@ -66,7 +92,7 @@ def _as_utf8(data: bytes, source: str) -> tuple[bytes, str]:
         ) from None
 
 
-def _find_separator(data: bytes) -> str:
+def find_separator(data: bytes) -> str:
     top = re.sub(r'"[^"]*"|\'', "x", data[:SAMPLE_BYTES].decode(errors="ignore"))
     lines = [line for line in top.split("\n", SAMPLE_LINES)[:SAMPLE_LINES] if line.strip()]
     if not lines:
@@ -92,7 +118,7 @@ def _find_separator(data: bytes) -> str:
     return "," if is_one_column else BLANKS
 
 
-def _has_standard_quotes(data: bytes, separator: str) -> bool:
+def has_standard_quotes(data: bytes, separator: str) -> bool:
     """Whether quotes only ever enclose whole cells, which is all that Polars reads."""
     if b'"' not in data:
         return True
@@ -104,7 +130,7 @@ def _has_standard_quotes(data: bytes, separator: str) -> bool:
     return len(quotes) % 2 == 0 and bool(np.isin(neighbours, allowed).all())
 
 
-def _standardise(data: bytes, separator: str, source: str) -> bytes:
+def _standardise(data: bytes, separator: str, source: str, first_line: int) -> bytes:
     """Write the text again, line for line, without padding and with inch marks quoted."""
     if separator == BLANKS:
         text = "\n".join(line.strip(" ") for line in data.decode().split("\n")[:-1]) + "\n"
@@ -115,7 +141,7 @@ def _standardise(data: bytes, separator: str, source: str) -> bytes:
     try:
         csv.writer(standard, delimiter=separator, lineterminator="\n").writerows(rows)
     except csv.Error:
-        line = standard.getvalue().count("\n") + 1
+        line = standard.getvalue().count("\n") + first_line
         raise DataError(
             f"{source}, line {line}: a cell opens with a quotation mark but does not end with "
             "one. Close it, and double any quotation mark inside the cell."
@@ -157,9 +183,20 @@ def _without_padding_tabs(
     return (merged, merged_lengths) if len(widths) == 1 else (data, lengths)
 
 
-def _parse(data: bytes, separator: str, lengths: NDArray[np.int64]) -> pl.DataFrame:
+def _parse_with_floats(
+    data: bytes, separator: str, width: int, floats: Collection[int]
+) -> pl.DataFrame | None:
+    types = {str(at): pl.Float64() if at in floats else pl.String() for at in range(width)}
+    try:
+        cells = pl.read_csv(data, has_header=False, separator=separator, schema=types)
+    except pl.exceptions.PolarsError:
+        return None
+    return cells if all(np.isfinite(cells.to_series(at).sum()) for at in floats) else None
+
+
+def _parse(data: bytes, separator: str, lengths: NDArray[np.int64], width: int) -> pl.DataFrame:
     # Polars takes the width from the first line, which may be a title.
-    width = lengths[:SAMPLE_LINES].max()
+    width = max(width, lengths[:SAMPLE_LINES].max())
     needs_names = bool(lengths[0] < width) or data.startswith(b"\n")
     if needs_names:
         data = separator.join(map(str, range(width))).encode() + b"\n" + data

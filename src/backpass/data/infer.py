@@ -104,8 +104,13 @@ def as_numbers(
     reason = "numbers"
     reason += " with a decimal comma" if reading.decimal == "," and not is_whole(values) else ""
     reason += f" in {quote(unit)}" if unit else ""
-    reason += f"; {counted(words, 'word')} taken as missing" if words else ""
+    how_many = "words" if table.whole else counted(words, "word")
+    reason += f"; {how_many} taken as missing" if words else ""
     return NumberColumn(name, reason, mark, unit, words_are_gaps=words > 0), values
+
+
+def with_gaps_told(column: NumberColumn, gaps: int) -> NumberColumn:
+    return replace(column, reason=f"{column.reason}; {gaps:,} missing") if gaps else column
 
 
 def _is_mostly_words(sample: pl.Series) -> bool:
@@ -192,8 +197,7 @@ class Inference:
                 return self._categories(name, "as it is one value or a gap")
             if self._is_row_counter(name, values):
                 return UnusedColumn(name, "left out: it numbers the rows (--numeric keeps it)")
-        gaps = f"; {seen.null_count():,} missing" if seen.has_nulls() else ""
-        return replace(column, reason=column.reason + gaps)
+        return with_gaps_told(column, 0 if self.table.whole else seen.null_count())
 
     def _is_row_counter(self, name: str, values: pl.Series) -> bool:
         """Unique or sorted values prove nothing: a year or a dose has them. The name must agree."""
@@ -225,7 +229,7 @@ class Inference:
     def _categories(self, name: str, why: str = "", insist: bool = False) -> Column:
         cells = self._seen(self.table.column(name)).cast(pl.String)
         keep_case = case_matters(cells)
-        found = tally(cells, keep_case)
+        found = tally(cells, keep_case, self.table.counts(name))
         if found.height == 1:
             return UnusedColumn(name, "left out: the same in every row")
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -21,6 +22,9 @@ SUMMARY_LABEL = re.compile(
     r"((grand|sub) ?)?(totals?|totale|sum|summe|gesamt|average|mean)( ?:| \(.*\))?", re.IGNORECASE
 )
 
+EarlierSums = Callable[[int], tuple[float, int]]
+"""The sum and count of a column's numbers in the chunks before a stream's last."""
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -34,6 +38,7 @@ class Grid:
     """The number of cells that each row had before it was padded to the grid's width."""
     separator: str | None
     notes: tuple[str, ...]
+    is_chunk: bool = False
 
     def take(self, rows: slice | NDArray[np.intp]) -> "Grid":
         return replace(
@@ -45,7 +50,56 @@ class Grid:
         return "line" if self.origin == "text" else "row"
 
 
+@dataclass(frozen=True)
+class Layout:
+    """What the top of a grid says of all its rows. `width` is the header's, if there is one."""
+
+    labels: list[str] | None
+    width: int
+    usual_length: int
+    kept: list[int]
+    names: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def widest(self) -> int:
+        return max(self.width, self.usual_length)
+
+    def cut(self, body: Grid) -> Table:
+        """The table in rows below the header: all of them, or a chunk."""
+        body = _without_empty_rows(body)
+        _check_lengths(body, self.width, self.labels, self.usual_length)
+        for at in set(range(self.width)).difference(self.kept):
+            if (filled := holds_something(body.cells.to_series(at))).any():
+                raise DataError(
+                    f"{body.source}, line {body.lines[filled.arg_true()[0]]}: cell {at + 1} is "
+                    "filled, in a column that has no name and was empty until here. Name the "
+                    "column in the header, or empty the cell."
+                )
+        table = Table(
+            source=body.source,
+            names=self.names,
+            cells=body.cells[:, self.kept],
+            lines=body.lines,
+            origin=body.origin,
+            named=self.labels is not None,
+            separator=body.separator,
+            notes=tuple(dict.fromkeys(body.notes + self.notes)),
+        )
+        if table.named and len(self.names) > 1:
+            _refuse_second_header(table)
+        return table
+
+
 def table_from_grid(grid: Grid, header: bool | None, expected: Expected | None) -> Table:
+    layout, body = find_layout(grid, header, expected)
+    table = layout.cut(body)
+    refuse_totals(table)
+    return table
+
+
+def find_layout(grid: Grid, header: bool | None, expected: Expected | None) -> tuple[Layout, Grid]:
+    """The layout, and the rows below any titles and header."""
     grid = _without_empty_rows(grid)
     if not len(grid.lines):
         raise DataError(f"{grid.source} is empty.")
@@ -79,35 +133,20 @@ def table_from_grid(grid: Grid, header: bool | None, expected: Expected | None) 
                 f"{grid.source}, {grid.unit} {body.lines[0]}: the row below the header holds "
                 "only dashes, like a rule or a row of units. Remove it."
             )
-        labels = top.row(start)[:width]
-        kept = [at for at, label in enumerate(labels) if label or _is_used(body, at)]
+        labels = top.row(start)
+        kept = [at for at, label in enumerate(labels[:width]) if label or _is_used(body, at)]
         names = distinct_names([labels[at] for at in kept])
-    else:
-        _check_lengths(body, top.usual_length, None, top.usual_length)
-        # Empty columns stay, as they may be gaps that hold the others in position.
-        kept = list(range(top.usual_length))
-        names = tuple(str(at + 1) for at in kept)
-        if header is None:
-            notes.append(
-                f"There is no header, so the columns are numbered 1 to {len(names)}. If "
-                f"{grid.unit} {grid.lines[start]} names them, pass --header."
-            )
+        return Layout(labels, width, top.usual_length, kept, names, tuple(notes)), body
 
-    cells = body.cells[:, kept]
-    table = Table(
-        source=grid.source,
-        names=names,
-        cells=cells,
-        lines=body.lines,
-        origin=grid.origin,
-        named=has_header,
-        separator=grid.separator,
-        notes=tuple(notes),
-    )
-    _refuse_totals(table, cells)
-    if has_header and len(names) > 1:
-        _refuse_second_header(table)
-    return table
+    # Empty columns stay, as they may be gaps that hold the others in position.
+    kept = list(range(top.usual_length))
+    names = tuple(str(at + 1) for at in kept)
+    if header is None:
+        notes.append(
+            f"There is no header, so the columns are numbered 1 to {len(names)}. If "
+            f"{grid.unit} {grid.lines[start]} names them, pass --header."
+        )
+    return Layout(None, top.usual_length, top.usual_length, kept, names, tuple(notes)), body
 
 
 def _is_ruling(cells: list[str]) -> bool:
@@ -140,7 +179,8 @@ def _check_lengths(body: Grid, width: int, labels: list[str] | None, usual: int)
             wrong &= body.lengths != usual
     if wrong.any():
         row = int(wrong.argmax())
-        others = f" ({wrong.sum():,} rows differ)" if wrong.sum() > 1 else ""
+        are_counted = wrong.sum() > 1 and not body.is_chunk
+        others = f" ({wrong.sum():,} rows differ)" if are_counted else ""
         raise DataError(
             f"{body.source}, line {body.lines[row]}: this row has "
             f"{counted(body.lengths[row], 'cell')}, but "
@@ -154,6 +194,8 @@ def _refuse_second_header(table: Table) -> None:
     rows = np.arange(len(table))
     for name in table.names:
         cells = table.column(name)
+        if cells.dtype != pl.String:
+            return
         is_name = (cells if len(rows) == len(table) else cells.gather(rows)) == name
         rows = rows[is_name.fill_null(False).to_numpy()]
         if not len(rows):
@@ -162,18 +204,20 @@ def _refuse_second_header(table: Table) -> None:
         raise DataError(f"{table.place(rows[0])}: this row repeats the header. Remove it.")
 
 
-def _refuse_totals(table: Table, cells: pl.DataFrame) -> None:
+def refuse_totals(table: Table, earlier: EarlierSums = lambda column: (0, 0)) -> None:
     """A summary among the last rows would be learned as one enormous example."""
+    assert isinstance(table.cells, pl.DataFrame)
     for row in range(max(len(table) - 3, 2), len(table)):
-        if _is_summary(cells.head(row + 1)):
+        if _is_summary(table.cells.head(row + 1), earlier):
             raise DataError(
                 f"{table.place(row)}: this row holds totals of the rows above it. Remove it."
             )
 
 
-def _is_summary(cells: pl.DataFrame) -> bool:
+def _is_summary(cells: pl.DataFrame, earlier: EarlierSums) -> bool:
     last = [(cell or "").strip() for cell in cells.row(-1)]
     filled = [at for at, cell in enumerate(last) if cell]
+    numeric = [at for at in filled if re.search(r"[1-9]", last[at])]
     labels = (cells.to_series(at) for at in filled if SUMMARY_LABEL.fullmatch(last[at]))
     if any((label == label[-1]).sum() == 1 for label in labels):
         # "Total" alone is no proof: it is also a company.
@@ -181,23 +225,28 @@ def _is_summary(cells: pl.DataFrame) -> bool:
             not cell and holds_something(cells.to_series(at).head(-1)).all()
             for at, cell in enumerate(last)
         )
-        return lacks_cells or any(_ends_in_summary(cells.to_series(at)) for at in filled)
+        return lacks_cells or any(_ends_in_summary(cells, at, earlier) for at in filled)
 
-    numeric = [at for at in filled if re.search(r"[1-9]", last[at])]
     if len(numeric) < 2 or cells.height < 6:
         return False
-    return all(_ends_in_summary(cells.to_series(at), mean_counts=False) for at in numeric)
+    # Spares a pass over whole columns: a total is far from the values just above it.
+    if not all(_ends_far_out(cells.to_series(at)) for at in numeric):
+        return False
+    return all(_ends_in_summary(cells, at, earlier, mean_counts=False) for at in numeric)
 
 
-def _ends_in_summary(column: pl.Series, mean_counts: bool = True) -> bool:
-    if not mean_counts:
-        # Spares a pass over the whole column: a total is far from the values just above it.
-        recent = best_reading(column.tail(20)).values.abs().drop_nulls()
-        if len(recent) < 3 or recent[-1] <= recent.head(-1).max():
-            return False
-    values = best_reading(column).values.to_numpy()
+def _ends_far_out(column: pl.Series) -> bool:
+    recent = best_reading(column.tail(20)).values.abs().drop_nulls()
+    return len(recent) >= 3 and bool(recent[-1] > recent.head(-1).max())
+
+
+def _ends_in_summary(
+    cells: pl.DataFrame, column: int, earlier: EarlierSums, mean_counts: bool = True
+) -> bool:
+    values = best_reading(cells.to_series(column)).values.to_numpy()
     above = values[:-1][np.isfinite(values[:-1])]
     if np.count_nonzero(above) < 2:
         return False
-    summaries = [above.sum(), above.mean()] if mean_counts else [above.sum()]
+    total, count = np.add(earlier(column), (above.sum(), len(above)))
+    summaries = [total, total / count] if mean_counts else [total]
     return any(math.isclose(values[-1], summary, rel_tol=1e-3) for summary in summaries)

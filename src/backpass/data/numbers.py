@@ -158,11 +158,11 @@ def settle_decimal(table: Table, name: str, reading: Reading, given: str | None)
     if cells.dtype != pl.String:
         return given
     numbers = cells.filter(reading.values.is_not_null()) if reading.values.has_nulls() else cells
-    if _shown_mark(numbers.head(200)) is not None:
+    if shown_mark(numbers.head(200)) is not None:
         return reading.decimal
     if not numbers.str.contains_any(list(OTHER_MARK)).any():
         return given
-    if _shown_mark(numbers) is not None:
+    if shown_mark(numbers) is not None:
         return reading.decimal
     if given is not None:
         return given
@@ -186,7 +186,27 @@ def settle_decimal(table: Table, name: str, reading: Reading, given: str | None)
     )
 
 
-def _shown_mark(cells: pl.Series) -> str | None:
+def hold_to_one_mark(table: Table, name: str, reading: Reading) -> None:
+    """Each chunk of a stream chooses the mark that suits it, but all must choose the same."""
+    cells, earlier = table.column(name), table.spelled_earlier(name)
+    if table.whole is None or cells.dtype != pl.String or earlier == reading.decimal:
+        return
+    has_mark = cells.str.contains_any(list(OTHER_MARK)) & reading.values.is_not_null()
+    if not has_mark.any():
+        return
+    if earlier is not None:
+        before = read_numbers(cells, earlier)
+        raise table.cell_error(
+            name,
+            before.is_word if before.words else has_mark,
+            f"goes with a decimal {MARK_NAMES[reading.decimal]}, but the rows above were read "
+            f"with a decimal {MARK_NAMES[earlier]}. Correct the cell, or name the file's mark "
+            f"with {option('decimal')}.",
+        )
+    table.note_spelling(name, reading.decimal)
+
+
+def shown_mark(cells: pl.Series) -> str | None:
     """The decimal mark that some number among the cells proves, as 1,5 and 1,234,567 do."""
     clear = cells.filter(cells.str.contains("[.,]") & ~cells.str.contains(EITHER_WAY))
     if clear.is_empty():
@@ -202,7 +222,7 @@ def _marks_shown(table: Table) -> set[str]:
             mark
             for cells in samples
             if cells.dtype == pl.String
-            and (mark := _shown_mark(cells))
+            and (mark := shown_mark(cells))
             and not read_numbers(cells, mark).words
         }
     return _MARKS_BY_TABLE[table]

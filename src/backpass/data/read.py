@@ -1,27 +1,36 @@
 """Send each kind of source to its reader."""
 
+import contextlib
+import functools
 import gzip
 import io
+import itertools
 import os
+import re
 import zlib
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
+from backpass.data.chunks import SIZES, Stream, join
 from backpass.data.delimited import read_delimited
 from backpass.data.excel import read_sheet
 from backpass.data.frames import from_memory, from_polars
 from backpass.data.header import Expected
 from backpass.data.layout import table_from_grid
 from backpass.data.limits import check_cells
+from backpass.data.parquet import PARQUET_START, matching_files, open_parquet
+from backpass.data.query import Query
 from backpass.data.samples import SAMPLE_PREFIX, read_sample
 from backpass.data.table import Table
 from backpass.errors import DataError, SettingError
 from backpass.forks import check_polars_runs
 
 GZIP_START = b"\x1f\x8b"
-PARQUET_START = b"PAR1\x15"
+SQLITE_START = b"SQLite format 3\0"
+ADDRESS = re.compile(r"[\w+]{2,}://")
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -32,29 +41,69 @@ def read_table(
     sheet: str | int | None = None,
     expected: Expected | None = None,
 ) -> Table:
-    """Read a file, `sample:NAME`, a data frame, a 2-D array or a list of rows.
+    """Read a file, Parquet files, a `Query`, `sample:NAME`, a frame, an array or a list of rows.
 
     A file's kind is told from its content. `header` says whether a text file or sheet has a
     row of names, where that is unclear. `sheet` is a name, or a number counted from 1.
     `Schema.read` passes `expected`, to recognise the header of a file to predict on.
     """
+    opened = open_table(source, header=header, sheet=sheet, expected=expected, stream_text=False)
+    return opened if isinstance(opened, Table) else join([x for _, x in opened.chunks()])
+
+
+def open_table(
+    source: object,
+    *,
+    header: bool | None = None,
+    sheet: str | int | None = None,
+    expected: Expected | None = None,
+    stream_text: bool = True,
+) -> Table | Stream:
+    """Like `read_table`, but a large file or query gives a stream of chunks."""
     check_polars_runs()
-    if isinstance(source, Table):
+    if isinstance(source, Table | Stream):
         return source
-    table = _read(source, header, sheet, expected)
-    check_cells(table)
-    return table
+    opened = _open(source, header, sheet, expected, stream_text)
+    if isinstance(opened, Table):
+        check_cells(opened)
+    return opened
 
 
-def _read(
-    source: object, header: bool | None, sheet: str | int | None, expected: Expected | None
-) -> Table:
+def _open(
+    source: object,
+    header: bool | None,
+    sheet: str | int | None,
+    expected: Expected | None,
+    stream_text: bool,
+) -> Table | Stream:
     if isinstance(source, str) and source.startswith(SAMPLE_PREFIX):
         return read_sample(source.removeprefix(SAMPLE_PREFIX))
+    if isinstance(source, str | os.PathLike) and ADDRESS.match(os.fspath(source)):
+        source = Query(source)
+    if isinstance(source, Query):
+        from backpass.data.databases import open_query
+
+        return open_query(source)
     if not isinstance(source, str | os.PathLike):
         return from_memory(source)
 
     name = os.fspath(source)
+    if files := matching_files(name):
+        return open_parquet(files, name)
+    path = Path(name).expanduser()
+    # A pipe can be read only once, and so is read whole.
+    start = next(_blocks(name, len(SQLITE_START), unzip=False), b"") if path.is_file() else b""
+    if start == SQLITE_START:
+        return _open(Query(name), header, sheet, expected, stream_text)
+    if start and sheet is None and not start.startswith(WORKBOOK_STARTS):
+        if start.startswith(PARQUET_START):
+            return open_parquet([name], name)
+        if stream_text and _is_large_text(name, start):
+            from backpass.data import text_chunks
+
+            blocks = functools.partial(_blocks, name, SIZES.chunk_bytes)
+            return text_chunks.stream_text(blocks, name, header, expected)
+
     data = file_content(name)
     if data.startswith(WORKBOOK_STARTS):
         return table_from_grid(read_sheet(data, name, sheet), header, expected)
@@ -65,15 +114,36 @@ def _read(
     return table_from_grid(read_delimited(data, name), header, expected)
 
 
-def file_content(name: str) -> bytes:
+def _is_large_text(name: str, start: bytes) -> bool:
+    if not start.startswith(GZIP_START):
+        return Path(name).expanduser().stat().st_size > SIZES.whole_bytes
+    if next(_blocks(name, len(start)), b"").startswith((PARQUET_START, *WORKBOOK_STARTS)):
+        return False
+    sizes = itertools.accumulate(map(len, _blocks(name, SIZES.chunk_bytes)))
+    return any(size > SIZES.whole_bytes for size in sizes)
+
+
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[None]:
     try:
-        data = Path(name).expanduser().read_bytes()
+        yield
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise DataError(f"{name} is a damaged gzip file: {error}.") from None
     except OSError as error:
         raise DataError(f"Cannot read {name}: {error.strerror}.") from None
-    try:
+
+
+def _blocks(name: str, size: int, unzip: bool = True) -> Iterator[bytes]:
+    with _reading(name), Path(name).expanduser().open("rb") as file:
+        is_zipped = unzip and file.peek(len(GZIP_START)).startswith(GZIP_START)
+        content = gzip.GzipFile(fileobj=file) if is_zipped else file
+        yield from iter(lambda: content.read(size), b"")
+
+
+def file_content(name: str) -> bytes:
+    with _reading(name):
+        data = Path(name).expanduser().read_bytes()
         return gzip.decompress(data) if data.startswith(GZIP_START) else data
-    except (OSError, EOFError, zlib.error) as error:
-        raise DataError(f"{name} is a damaged gzip file: {error}.") from None
 
 
 def _read_parquet(data: bytes, name: str) -> Table:

@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from backpass.data.categories import GAP, category_keys
+from backpass.data.chunks import Stream
 from backpass.data.columns import (
     CategoryColumn,
     Column,
@@ -23,7 +24,7 @@ from backpass.data.header import Expected
 from backpass.data.infer import Inference
 from backpass.data.matching import match_columns
 from backpass.data.numbers import check_decimal
-from backpass.data.read import read_table
+from backpass.data.read import open_table, read_table
 from backpass.data.saved import VERSION, column_to_json, columns_from_json, reading_saved
 from backpass.data.table import Names, Table, name_key
 from backpass.data.wording import quote
@@ -128,6 +129,13 @@ class Schema:
         """`read_table` for new data: known names and categories tell a header from a first row."""
         check_polars_runs()
         return read_table(source, header=header, sheet=sheet, expected=self._expected)
+
+    def open(
+        self, source: object, *, header: bool | None = None, sheet: str | int | None = None
+    ) -> Table | Stream:
+        """Like `read`, but a large file or query gives a stream of chunks."""
+        check_polars_runs()
+        return open_table(source, header=header, sheet=sheet, expected=self._expected)
 
     @cached_property
     def _expected(self) -> Expected:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -16,6 +16,16 @@ from backpass.errors import DataError
 
 Name: TypeAlias = str | int
 Names: TypeAlias = Name | Iterable[Name] | None
+
+
+@dataclass
+class Whole:
+    """What the parts of a table that is too large to hold know of each other."""
+
+    counts: dict[str, pl.DataFrame] = field(default_factory=dict)
+    """For some columns, each `spelling` with its `count` over all the rows."""
+    spelled: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """A column's decimal mark or date order, and the first line of the part that settled it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +51,10 @@ class Table:
     default_target: str | None = None
     notes: tuple[str, ...] = ()
     """What was decided while reading, in plain words."""
+    files: tuple[tuple[int, str], ...] = ()
+    """If the rows come from several files: how many rows come before each, and its name."""
+    whole: Whole | None = None
+    """Set if these are only some of the rows: a chunk of a stream, or its sample."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -61,6 +75,19 @@ class Table:
         """Whether no cell of the column holds anything."""
         cells = self.column(name)
         return not (holds_something(cells.head(100)).any() or holds_something(cells).any())
+
+    def counts(self, name: str) -> pl.DataFrame | None:
+        """If this is a sample, how often each cell of the column comes in the whole."""
+        return None if self.whole is None else self.whole.counts.get(name)
+
+    def spelled_earlier(self, name: str) -> str | None:
+        """The decimal mark or date order with which earlier chunks read the column."""
+        spelling, line = (self.whole.spelled if self.whole else {}).get(name, (None, 0))
+        return spelling if spelling and line < self.lines[0] else None
+
+    def note_spelling(self, name: str, spelling: str) -> None:
+        if self.whole is not None and self.spelled_earlier(name) is None:
+            self.whole.spelled[name] = spelling, int(self.lines[0])
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -103,14 +130,17 @@ class Table:
     def place(self, row: int, name: str | None = None) -> str:
         """Where a row or cell is, for the start of a message."""
         unit = "line" if self.origin == "text" else "row"
-        place = f"{self.source}, {unit} {self.lines[row]}"
+        line = self.lines[row]
+        before, source = next((x for x in reversed(self.files) if x[0] < line), (0, self.source))
+        place = f"{source}, {unit} {line - before}"
         return place if name is None else f"{place}, column {quote(name)}"
 
     def cell_error(self, name: str, at_fault: pl.Series, problem: str) -> DataError:
         """An error that quotes the first cell marked in `at_fault`, followed by `problem`."""
         rows = at_fault.arg_true()
         cell = str(self.column(name)[rows[0]]).strip()
-        others = f" (the first of {len(rows):,} such cells)" if len(rows) > 1 else ""
+        are_counted = len(rows) > 1 and self.whole is None
+        others = f" (the first of {len(rows):,} such cells)" if are_counted else ""
         return DataError(f"{self.place(rows[0], name)}: {quote(cell)}{others} {problem}")
 
 

@@ -281,7 +281,7 @@ def _classes(table: Table, name: str, why: str, limit_rare: bool) -> ClassColumn
     if cells.dtype.is_temporal():
         cells = cells.cast(pl.String)
     keep_case = case_matters(cells)
-    found = tally(cells, keep_case)
+    found = tally(cells, keep_case, table.counts(name))
 
     reading = best_reading(found["spelling"])
     are_numbers = not reading.words and reading.units is None and reading.values.count() > 1

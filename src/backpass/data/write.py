@@ -1,7 +1,7 @@
 """Write predictions as CSV that a spreadsheet opens without running any of it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TextIO
 
@@ -13,29 +13,41 @@ from backpass.data.table import distinct_names
 from backpass.errors import DataError
 from backpass.files import write_atomically
 
+Columns = Mapping[str, ArrayLike]
+
 FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 NEGATIVE_NUMBER = r"^-([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 CONTROL_CHARACTERS = {chr(code): f"\\x{code:02x}" for code in [*range(32), *range(127, 160)]}
 
 
 def write_predictions(
-    columns: Mapping[str, ArrayLike], destination: str | os.PathLike[str] | TextIO
-) -> None:
-    """Write named columns of equal length to a text stream, or to a path all at once.
+    columns: Columns | Iterable[Columns], destination: str | os.PathLike[str] | TextIO
+) -> int:
+    """Write named columns of equal length, or chunks of them, and return the number of rows.
 
-    Text that a spreadsheet would take for a formula gets an apostrophe in front.
+    A path gets them all or none. Text that a spreadsheet would take for a formula gets an
+    apostrophe in front.
     """
     to_terminal = not isinstance(destination, str | os.PathLike) and destination.isatty()
-    names = distinct_names(_inert(pl.Series(list(columns)), to_terminal).to_list())
-    cells = (_inert(_as_series(values), to_terminal) for values in columns.values())
-    text = pl.DataFrame(dict(zip(names, cells, strict=True))).write_csv()
+    rows = 0
+
+    def texts() -> Iterator[str]:
+        nonlocal rows
+        for number, chunk in enumerate([columns] if isinstance(columns, Mapping) else columns):
+            names = distinct_names(_inert(pl.Series(list(chunk)), to_terminal).to_list())
+            cells = (_inert(_as_series(values), to_terminal) for values in chunk.values())
+            frame = pl.DataFrame(dict(zip(names, cells, strict=True)))
+            rows += frame.height
+            yield frame.write_csv(include_header=not number)
+
     if not isinstance(destination, str | os.PathLike):
-        destination.write(text)
-        return
+        destination.writelines(texts())
+        return rows
     try:
-        write_atomically(Path(destination).expanduser(), text.encode())
+        write_atomically(Path(destination).expanduser(), (text.encode() for text in texts()))
     except OSError as error:
         raise DataError(f"Cannot write {os.fspath(destination)}: {error.strerror}.") from None
+    return rows
 
 
 def _as_series(values: ArrayLike) -> pl.Series:

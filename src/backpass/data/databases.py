@@ -1,0 +1,138 @@
+"""The rows of a SQL query on SQLite or PostgreSQL, which are opened for reading only."""
+
+import contextlib
+import re
+import sqlite3
+import urllib.parse
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from backpass.data.chunks import SIZES, Stream, stream_if_large
+from backpass.data.extras import import_extra
+from backpass.data.frames import from_polars
+from backpass.data.query import Query
+from backpass.data.table import Table, distinct_names
+from backpass.data.wording import quote_all
+from backpass.errors import DataError
+from backpass.passwords import passwords_in, without_passwords
+
+_ASK = "Give a table's name or a SELECT with --query (bp.Query(database, sql) in Python)."
+_SQLITE_MAY = {
+    *(sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ),
+    *(sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE),
+}
+
+Batch = tuple[Sequence[str], list[pl.Series]]
+
+
+def open_query(query: Query) -> Table | Stream:
+    address = query.address
+    scheme, is_url, rest = address.partition("://")
+    if is_url and scheme.partition("+")[0] in ("postgresql", "postgres"):
+        source = without_passwords(address).partition("?")[0]
+        batches = _from_postgresql(f"postgresql://{rest}", query.sql, source)
+    elif not is_url or scheme == "sqlite":
+        source = rest.removeprefix("/") if is_url else address
+        batches = _from_sqlite(source, query.sql)
+    else:
+        raise DataError(
+            f"Cannot read from {scheme}://. A database is a SQLite file or a postgresql:// "
+            "address, and any other data must be saved as a file first."
+        )
+    return stream_if_large(_tables(batches, source))
+
+
+def _tables(batches: Iterator[Batch], source: str) -> Iterator[Table]:
+    rows = 0
+    for names, columns in batches:
+        frame = pl.DataFrame(dict(zip(distinct_names(names), columns, strict=True)))
+        if frame.height:
+            table = from_polars(frame, source)
+            yield replace(table, lines=table.lines + rows + 1)
+            rows += frame.height
+    if not rows:
+        raise DataError(f"The query on {source} gives no rows.")
+
+
+def _select(sql: str) -> str:
+    sql = sql.strip().rstrip(";")
+    return f"SELECT * FROM {sql}" if re.fullmatch(r'([\w.]|"[^"]+")+', sql) else sql
+
+
+def _from_sqlite(file: str, sql: str | None) -> Iterator[Batch]:
+    address = f"{Path(file).expanduser().absolute().as_uri()}?mode=ro"
+    try:
+        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+            # Read-only mode alone would let ATTACH and VACUUM INTO write other files.
+            database.set_authorizer(
+                lambda action, *_: (
+                    sqlite3.SQLITE_OK if action in _SQLITE_MAY else sqlite3.SQLITE_DENY
+                )
+            )
+            cursor = database.execute(_select(sql or _only_table(database, file)))
+            names = [column[0] for column in cursor.description or ()]
+            while rows := cursor.fetchmany(SIZES.chunk_cells // (2 * len(names) + 1) + 1):
+                yield names, [_sqlite_column(cells) for cells in zip(*rows, strict=True)]
+    except sqlite3.Error as error:
+        refused = "authoriz" in str(error)
+        why = "a query may only read" if refused else without_passwords(str(error))
+        raise DataError(f"Cannot read {without_passwords(file)}: {why}.") from None
+
+
+def _only_table(database: sqlite3.Connection, file: str) -> str:
+    listed = database.execute("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")
+    tables: list[str] = [name for (name,) in listed if not name.startswith("sqlite_")]
+    if len(tables) != 1:
+        raise DataError(f"{file} has the tables {quote_all(tables) or '(none)'}. {_ASK}")
+    return '"' + tables[0].replace('"', '""') + '"'
+
+
+def _sqlite_column(cells: Sequence[Any]) -> pl.Series:
+    """Each cell has its own type. Numbers beside text become text, and are judged as a file's."""
+    types = set(map(type, cells)) - {type(None)}
+    for allowed, dtype in (({str}, pl.String), ({int}, pl.Int64), ({int, float}, pl.Float64)):
+        if types <= allowed:
+            return pl.Series(cells, dtype=dtype)
+    if types == {bytes}:
+        return pl.Series(cells, dtype=pl.Binary)
+    return pl.Series([cell if cell is None else str(cell) for cell in cells], dtype=pl.String)
+
+
+def _from_postgresql(address: str, sql: str | None, source: str) -> Iterator[Batch]:
+    if sql is None:
+        raise DataError(f"Which rows of {source}? {_ASK}")
+    arrow = import_extra("pyarrow", "postgres", "Reading PostgreSQL")
+    driver = import_extra("adbc_driver_postgresql.dbapi", "postgres", "Reading PostgreSQL")
+    secrets = passwords_in(address)
+    for secret in secrets:  # Or the driver would take part of one for the host, and show it.
+        escaped = urllib.parse.quote(urllib.parse.unquote(secret), safe="")
+        address = address.replace(f":{secret}@", f":{escaped}@")
+    rows = 0
+    try:
+        with driver.connect(address) as database, database.cursor() as cursor:
+            cursor.execute("SET TRANSACTION READ ONLY")
+            size = {"adbc.postgresql.batch_size_hint_bytes": 8 * SIZES.chunk_cells}
+            cursor.adbc_statement.set_options(**size)
+            cursor.execute(_select(sql))
+            for batch in cursor.fetch_record_batch():
+                rows += batch.num_rows
+                yield batch.schema.names, list(map(_postgresql_column, batch.schema, batch.columns))
+    except (driver.Error, arrow.ArrowException, OSError) as error:
+        why = " ".join(str(error).split())
+        for secret in secrets:
+            why = why.replace(secret, "***")
+        after = f" after {rows:,} rows" if rows else ""
+        raise DataError(f"Reading {source} failed{after}: {why}") from None
+
+
+def _postgresql_column(field: Any, cells: Any) -> pl.Series:
+    """Types that Arrow lacks come as their bytes, and NUMERIC comes as text."""
+    values = pl.Series(getattr(cells, "storage", cells))
+    kind = (field.metadata or {}).get(b"ADBC:postgresql:typname", b"").decode()
+    if kind == "numeric":
+        return values.cast(pl.Float64)
+    return values.bin.encode("hex") if kind == "uuid" else values

@@ -1,0 +1,95 @@
+"""Parquet: one file or the many that a pattern matches, whole or in chunks."""
+
+import contextlib
+import functools
+import glob
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from backpass.data.chunks import SIZES, Marks, Stream, join
+from backpass.data.frames import from_polars
+from backpass.data.table import Table
+from backpass.data.wording import quote
+from backpass.errors import DataError
+
+PARQUET_START = b"PAR1\x15"
+_BOOKKEEPING = ("_SUCCESS", "_metadata", "_common_metadata")
+
+
+def matching_files(pattern: str) -> list[str]:
+    """The files of a name with `*`, `?` or `[`, in order. A file of that very name is none."""
+    path = Path(pattern).expanduser()
+    if not set("*?[") & set(pattern) or path.exists():
+        return []
+    found = map(Path, sorted(glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    files = [str(file) for file in found if file.is_file() and file.name not in _BOOKKEEPING]
+    if not files:
+        raise DataError(f"No file matches {pattern}.")
+    return files
+
+
+def open_parquet(files: Sequence[str], source: str) -> Table | Stream:
+    """The columns of several files match by name."""
+    scans, counts = zip(*map(_scan, files), strict=True)
+    types = _shared_types(files, scans)
+    starts = [0, *itertools.accumulate(counts)]
+    named = () if files == [source] else tuple(zip(starts, files, strict=False))
+    is_small = starts[-1] * len(types) <= SIZES.whole_cells
+    size = max(counts) if is_small else SIZES.chunk_cells // len(types)
+
+    def read(file: int, start: int, marks: Marks) -> Table:
+        with _reading(files[file]):
+            frame = scans[file].slice(start, size + 1).collect()
+            frame = frame if len(files) == 1 else frame[types.names()].cast(types)
+        table = from_polars(frame, source)
+        return replace(table, lines=table.lines + starts[file] + start + 1, files=named)
+
+    readers = (
+        functools.partial(read, file, start)
+        for file, count in enumerate(counts)
+        for start in range(0, count, size + 1)
+    )
+    first = next(readers, functools.partial(read, 0, 0))({})
+    return join([first, *(each({}) for each in readers)]) if is_small else Stream(first, readers)
+
+
+@contextlib.contextmanager
+def _reading(file: str) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise DataError(f"{file} is a damaged Parquet file, or no Parquet file: {error}") from None
+
+
+def _scan(file: str) -> tuple[pl.LazyFrame, int]:
+    with _reading(file):
+        scan = pl.scan_parquet(Path(file).expanduser(), glob=False, hive_partitioning=False)
+        return scan, scan.select(pl.len()).collect().item()
+
+
+def _shared_types(files: Sequence[str], scans: Sequence[pl.LazyFrame]) -> pl.Schema:
+    """One file may have whole numbers, or only gaps, where another has fractions."""
+    shared = scans[0].collect_schema()
+    for file, scan in zip(files[1:], scans[1:], strict=True):
+        types = scan.collect_schema()
+        if odd := sorted(types.keys() ^ shared.keys()):
+            raise DataError(
+                f"Only one of {files[0]} and {file} has a column {quote(odd[0])}. The files of "
+                "one table need the same columns."
+            )
+        for name, own in types.items():
+            if own == shared[name]:
+                continue
+            both = (shared[name], own)
+            if pl.Null not in both and not all(each.is_numeric() for each in both):
+                raise DataError(
+                    f"Column {quote(name)} has type {own} in {file}, but {shared[name]} in the "
+                    "files before it. Save them with one type."
+                )
+            empty = [pl.DataFrame(schema={name: each}) for each in both]
+            shared[name] = pl.concat(empty, how="vertical_relaxed").dtypes[0]
+    return shared

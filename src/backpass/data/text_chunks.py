@@ -1,0 +1,179 @@
+"""A large text file as chunks, each of which goes through the reader of whole files."""
+
+import codecs
+import contextlib
+import csv
+import functools
+import io
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from backpass.data.chunks import SIZES, Marks, Reader, Stream, frame_of
+from backpass.data.delimited import (
+    BLANKS,
+    NEWLINE,
+    detect_encoding,
+    encoding_notes,
+    find_separator,
+    has_standard_quotes,
+    split_rows,
+    with_plain_line_ends,
+)
+from backpass.data.header import Expected
+from backpass.data.layout import Layout, find_layout, refuse_totals
+from backpass.data.numbers import best_reading, read_numbers
+from backpass.data.table import Table
+from backpass.errors import DataError
+
+_MOST_BLOCKS_A_ROW = 16
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Whole rows, in UTF-8."""
+
+    data: bytes
+    first_line: int
+    separator: str
+    encoding: str
+    is_last: bool
+
+
+def stream_text(
+    blocks: Callable[[], Iterator[bytes]],
+    source: str,
+    header: bool | None,
+    expected: Expected | None,
+) -> Stream:
+    """`blocks` reads the file from its start."""
+    pieces = _pieces(blocks(), source)
+    top = next(pieces)
+    grid = split_rows(top.data, source, top.separator, encoding_notes(top.encoding))
+    layout, body = find_layout(replace(grid, is_chunk=True), header, expected)
+    first = layout.cut(body)
+
+    def sum_before(line: int, column: int) -> tuple[float, int]:
+        """Reads the file again, which only a last row that looks like totals calls for."""
+        earlier = itertools.takewhile(
+            lambda piece: piece.first_line < line, _pieces(blocks(), source)
+        )
+        total, count = 0.0, 0
+        for piece in earlier:
+            chunk = first if piece.first_line == 1 else _parse(piece, source, layout, {})
+            values = best_reading(frame_of(chunk).to_series(column)).values
+            total, count = total + float(values.sum()), count + values.count()
+        return total, count
+
+    def read(piece: _Piece, marks: Marks) -> Table:
+        chunk = _parse(piece, source, layout, {} if piece.is_last else marks)
+        if piece.is_last:
+            refuse_totals(chunk, functools.partial(sum_before, piece.first_line))
+        return _with_floats(chunk, marks)
+
+    if top.is_last:
+        refuse_totals(first)
+    readers: Iterator[Reader] = (functools.partial(read, piece) for piece in pieces)
+    return Stream(first, readers)
+
+
+def _parse(piece: _Piece, source: str, layout: Layout, marks: Marks) -> Table:
+    places = zip(layout.kept, layout.names, strict=True)
+    floats = {at for at, name in places if marks.get(name) == "."}
+    notes = encoding_notes(piece.encoding)
+    grid = split_rows(
+        piece.data, source, piece.separator, notes, piece.first_line, layout.widest, floats
+    )
+    return layout.cut(replace(grid, is_chunk=True))
+
+
+def _with_floats(chunk: Table, marks: Marks) -> Table:
+    """Text stays text unless every cell of the column is a plain, finite number or a gap."""
+    columns = frame_of(chunk).get_columns()
+    for name, mark in marks.items():
+        cells = columns[chunk.positions[name]]
+        if cells.dtype == pl.String:
+            reading = read_numbers(cells, mark)
+            if not reading.words and reading.units is None and reading.values.is_finite().all():
+                columns[chunk.positions[name]] = reading.values.alias(cells.name)
+    return replace(chunk, cells=pl.DataFrame(columns))
+
+
+def _pieces(blocks: Iterator[bytes], source: str) -> Iterator[_Piece]:
+    decoder, left, line, separator = _Decoder(source), b"", 1, ""
+    for block, is_last in _marking_last(blocks):
+        data = left + decoder.utf8(block, is_last, line + left.count(b"\n"))
+        # The line feed of a Windows line end may be in the next block.
+        held = b"\r" if data.endswith(b"\r") and not is_last else b""
+        data = with_plain_line_ends(data.removesuffix(held))
+        separator = separator or find_separator(data)
+        if is_last and not data.endswith(b"\n"):
+            data += b"\n"
+        end = len(data) if is_last else _end_of_last_row(data, separator)
+        data, left = data[:end], data[end:] + held
+        if len(left) > _MOST_BLOCKS_A_ROW * SIZES.chunk_bytes:
+            raise DataError(f"{source}, line {line}: this row has no end. Is the file a table?")
+        if data:
+            yield _Piece(data, line, separator, decoder.encoding, is_last)
+            line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == NEWLINE))
+
+
+def _marking_last(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
+    """A short last block joins the one before, so that a row of totals has rows above it."""
+    held = next(blocks)
+    for block in blocks:
+        if len(block) < SIZES.chunk_bytes // 2:
+            held += block
+        else:
+            yield held, False
+            held = block
+    yield held, True
+
+
+def _end_of_last_row(data: bytes, separator: str) -> int:
+    """A line may end inside a quoted cell, and a row may not."""
+    end = data.rfind(b"\n") + 1
+    if b'"' not in data:
+        return end
+    even, quotes = end, data.count(b'"', 0, end)
+    while quotes % 2 and even > end // 2:
+        before = data.rfind(b"\n", 0, even - 1) + 1
+        even, quotes = before, quotes - data.count(b'"', before, even)
+    if separator != BLANKS and even and has_standard_quotes(data[:even], separator):
+        return even
+
+    # With inch marks about, only a parser knows which quotation marks open a cell.
+    text = io.StringIO(data[:end].decode(), newline="\n")
+    rows = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    with contextlib.suppress(csv.Error):  # The reader of the piece reports it, with its line.
+        ends = [0, 0, *(text.tell() for _ in rows)]
+        return len(text.getvalue()[: ends[-2]].encode())
+    return end
+
+
+class _Decoder:
+    """The first block that is more than ASCII decides the encoding."""
+
+    def __init__(self, source: str) -> None:
+        self.encoding, self._source = "ascii", source
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._has_begun = False
+
+    def utf8(self, block: bytes, is_last: bool, line: int) -> bytes:
+        if self._decoder is None and not (self._has_begun and block.isascii()):
+            self.encoding, self._has_begun = detect_encoding(block), True
+            if self.encoding != "ascii":
+                self._decoder = codecs.getincrementaldecoder(self.encoding)()
+        if self._decoder is None:
+            return block
+        try:
+            return self._decoder.decode(block, is_last).encode()
+        except UnicodeDecodeError as error:
+            line += error.object.count(b"\n", 0, error.start)
+            raise DataError(
+                f"{self._source}, line {line}: this text is not in {self.encoding}, as the lines "
+                "before it are. Save the whole file as UTF-8."
+            ) from None
