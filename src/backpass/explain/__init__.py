@@ -5,20 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 from backpass.explain.checkup import Health, health
 from backpass.explain.diagram import Paths, paths
+from backpass.explain.maps import Saliency, saliency
 from backpass.explain.pruning.search import Pruned, prune
 from backpass.explain.sensitivity import Attribution, gradients, integrated_gradients, permutation
 from backpass.explain.step import Step, trace
 
 if TYPE_CHECKING:
     from backpass.explain.curves import Curve, response_curve
+    from backpass.explain.pages.report import report
+    from backpass.explain.pages.walk import show
     from backpass.explain.rule_list import Rules, rules
 
 # These need Polars, scikit-learn or the libraries of the `explain` extra.
 _LAZY = {
     "Curve": "curves",
     "Rules": "rule_list",
+    "report": "pages.report",
     "response_curve": "curves",
     "rules": "rule_list",
+    "show": "pages.walk",
 }
 
 
@@ -39,6 +44,7 @@ __all__ = [
     "Paths",
     "Pruned",
     "Rules",
+    "Saliency",
     "Step",
     "gradients",
     "health",
@@ -46,7 +52,10 @@ __all__ = [
     "paths",
     "permutation",
     "prune",
+    "report",
     "response_curve",
     "rules",
+    "saliency",
+    "show",
     "trace",
 ]

@@ -69,9 +69,13 @@ class Anatomy:
         last = [x for x in self.nodes if x in early and not early.issuperset(self.users[x])]
         return [*last, self.output] if self.output in early else last
 
+    def trained(self) -> set[Tensor]:
+        """The nodes that training can change."""
+        return self.after([node for node, each in self.parameters.items() if each.trainable])
+
     def untrained_frontier(self) -> list[Tensor]:
         """Where fixed preparation ends and trainable weights begin."""
-        trained = self.after([node for node, each in self.parameters.items() if each.trainable])
+        trained = self.trained()
         return self.frontier(lambda node: node not in trained)
 
     def evaluate(self, nodes: Sequence[Tensor], given: Mapping[Tensor, Any]) -> list[NDArray]:
@@ -111,6 +115,27 @@ class Piece(Module):
             [*inputs, *map(trace.read, self._stored.values())], self._graph.inputs, strict=True
         )
         return tuple(self._graph.replay([astype(x, node.dtype) for x, node in given]))
+
+
+class Body(Module):
+    """A network less its fixed preparation of the inputs, which may hold gaps and need run once."""
+
+    def __init__(self, network: Module, examples: Sequence[NDArray]) -> None:
+        anatomy = Anatomy(network, examples)
+        frontier = anatomy.untrained_frontier()
+        self.rest = anatomy.piece(frontier, [anatomy.output])
+        is_bare = set(frontier) == set(anatomy.inputs) and len(frontier) == 1
+        self.front = None if is_bare else anatomy.piece(anatomy.inputs, frontier)
+
+    @property
+    def dtype(self) -> DType:
+        return self.rest.dtype
+
+    def prepared(self, inputs: Sequence[NDArray]) -> tuple[NDArray, ...]:
+        return tuple(inputs if self.front is None else self.front(*inputs))
+
+    def forward(self, *features: Array) -> Array:
+        return self.rest.forward(*features)[0]
 
 
 def _unrolled(node: Tensor, operands: list[Any], attrs: dict[str, Any]) -> Any:

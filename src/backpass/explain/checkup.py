@@ -117,6 +117,8 @@ def _examine(layer: LayerTrace, ratio: float) -> LayerHealth:
             saturated = float((flat.mean(0) >= _NEARLY_ALWAYS).mean())
         else:
             dead = float((slopes < _DEAD_SLOPE).all(0).mean())
+    elif layer.activation.size % units == 0:
+        dead = float((layer.activation.reshape(-1, units) == 0).all(0).mean())
     return LayerHealth(layer.name, layer.function, units, dead, saturated, ratio)
 
 

@@ -117,8 +117,12 @@ def _only_rearranges(node: Tensor, other: Tensor, varying: set[Tensor]) -> bool:
 def _activation(
     anatomy: Anatomy, weighted: Tensor, terms: dict[Tensor, Term], varying: set[Tensor]
 ) -> Tensor:
-    """The last node of the same shape that follows from `weighted` alone, before any weights."""
+    """The last node of the same shape that follows from `weighted` alone, before any weights.
+
+    An image may be pooled before it is squashed, and then only its channels stay the same.
+    """
     region, last, pending = {weighted}, weighted, list(anatomy.users[weighted])
+    pooled = weighted
     while pending:
         node = pending.pop()
         operands = [x for x in node.inputs if x in varying]
@@ -130,13 +134,21 @@ def _activation(
         alike = (node.shape, node.dtype) == (weighted.shape, weighted.dtype)
         if alike and node.op.name not in VIEWS:
             last = node
-    return last
+        elif node.ndim == 4 and node.shape[-1] == weighted.shape[-1] and _squashes(node):
+            pooled = node
+    return pooled if last is weighted else last
+
+
+def _squashes(node: Tensor) -> bool:
+    return node.dtype.kind == "f" and (node.op.elementwise or node.op.name == "pick")
 
 
 def _recognise(anatomy: Anatomy, weighted: Tensor, activation: Tensor) -> tuple[str, bool]:
     """The function's name, found by trying it, as a file keeps no names; and if it is unitwise."""
     if activation is weighted:
         return "linear", True
+    if activation.shape != weighted.shape:
+        return OTHER, False
     shape = resolve(weighted.shape, math.ceil(32 / math.prod(resolve(weighted.shape, 1))))
     probe = np.linspace(-5, 5, math.prod(shape), dtype=weighted.dtype).reshape(shape)
     (response,) = anatomy.evaluate([activation], {weighted: probe})

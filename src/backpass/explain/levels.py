@@ -13,6 +13,7 @@ from backpass.explain.subject import Column, Inputs, Subject
 from backpass.graph.tensor import NDArray
 
 _MOST_LEVELS = 48
+_RARE = 0.05
 _READABLE_DATE_PARTS = ("days", "day of month")
 
 
@@ -20,21 +21,24 @@ _READABLE_DATE_PARTS = ("days", "day of month")
 class Categories:
     name: str
     column: Column
-    seen: NDArray
-    """Which codes the data has."""
+    counts: NDArray
+    """How often the data has each code."""
 
     def of(self, inputs: Inputs) -> NDArray:
         return inputs[self.column.array][:, self.column.positions[0]]
 
     def orders(self, levels: NDArray, losses: NDArray) -> list[NDArray]:
         """Rankings of the levels for a tree to cut: by how well each of a few answers suits."""
-        counts = np.bincount(levels, minlength=len(self.seen)).clip(1)
+        counts = np.bincount(levels, minlength=len(self.counts)).clip(1)
         answers = losses.T[:1] if losses.shape[1] == 2 else losses.T[:: -(-losses.shape[1] // 8)]
         return [np.bincount(levels, each, len(counts)) / counts for each in answers]
 
     def describe(self, allowed: NDArray) -> tuple[NDArray, str, dict[str, Any]]:
-        """The levels that the words allow, which settle unseen ones too; the words; and data."""
-        inside, outside = allowed & self.seen, ~allowed & self.seen
+        """The levels that the words allow, which settle rare ones too; the words; and data."""
+        named = self.counts > _RARE * self.counts[self.counts > 0].mean()
+        if allowed[named].all() or not allowed[named].any():
+            named = self.counts > 0
+        inside, outside = allowed & named, ~allowed & named
         negated = bool(outside.sum() < inside.sum())
         names = np.array(self.column.categories)[outside if negated else inside].tolist()
         verb = ("is not", "is none of") if negated else ("is", "is one of")
@@ -75,7 +79,7 @@ class Ranges:
             facts["at_most"] = self._value(inside[-1])
             low = f"{facts['above']} < " if "above" in facts else ""
             words = f"{low}{self.name} <= {facts['at_most']}"
-        if len(facts) == 1:
+        if len(inside) == len(self.cuts) + 1:
             words += " is not empty"
         return allowed, f"({words} or is empty)" if allowed[-1] else words, facts
 
@@ -94,8 +98,8 @@ def levels_of(subject: Subject) -> list[Levels]:
     for column in subject.columns:
         if column.categories:
             codes = subject.inputs[column.array][:, column.positions[0]]
-            seen = np.bincount(codes, minlength=len(column.categories)) > 0
-            found.append(Categories(column.name, column, seen))
+            counts = np.bincount(codes, minlength=len(column.categories))
+            found.append(Categories(column.name, column, counts))
             continue
         for part, kind in enumerate(column.parts or ("",)):
             if not kind or kind in _READABLE_DATE_PARTS:

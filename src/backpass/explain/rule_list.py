@@ -13,7 +13,7 @@ from backpass.errors import SettingError
 from backpass.explain.levels import Levels, levels_of
 from backpass.explain.rule_search import Region, Search, deciders
 from backpass.explain.subject import Subject, subject_of
-from backpass.explain.tables import Rows, Tabular
+from backpass.explain.tables import Rows, Tabular, visible
 from backpass.graph.tensor import NDArray
 from backpass.settings import check_count
 
@@ -29,7 +29,7 @@ class Rule:
     """
     Attributes:
         text: The conditions in words. The last rule has none, and says "otherwise".
-        conditions: Each has `column`, and `in`, `not_in`, `above`, `at_most` or `empty`.
+        conditions: Each has `column` and `text`, and `in`, `not_in`, `above`, `at_most` or `empty`.
         coverage: The share of held-out rows that this rule decides.
         fidelity: On those rows, the share where the model agrees; None for numbers or no rows.
     """
@@ -39,6 +39,11 @@ class Rule:
     prediction: Any
     coverage: float
     fidelity: float | None
+
+    @property
+    def support(self) -> str:
+        agreed = "" if self.fidelity is None else f", fidelity {self.fidelity:.1%}"
+        return f"coverage {self.coverage:.1%}{agreed}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,19 +76,18 @@ class Rules(Tabular):
         return {**facts, "rules": [asdict(rule) for rule in self.rules]}
 
     def table(self) -> tuple[Sequence[str], Rows]:
-        rows = [
-            [
-                str(rule.prediction),
-                f"{rule.coverage:.1%}",
-                *(
-                    ["-" if rule.fidelity is None else f"{rule.fidelity:.1%}"]
-                    * (self.task == "classes")
-                ),
-                f"{'else if' if at else 'if'} {rule.text}" if rule.conditions else rule.text,
-            ]
-            for at, rule in enumerate(self.rules)
-        ]
-        return [self.target, "coverage", *(["fidelity"] * (self.task == "classes")), "when"], rows
+        rows = [[rule.text, str(rule.prediction), rule.support] for rule in self.rules]
+        return ["if", f"then {self.target} is", ""], rows
+
+    def __repr__(self) -> str:
+        lines = ["The first rule that fits a row decides."]
+        for number, rule in enumerate(self.rules, 1):
+            lines.append("")
+            for at, condition in enumerate(rule.conditions):
+                lines.append(f"{'    and' if at else f'{number:2}.  if'} {condition['text']}")
+            lead = "   then" if rule.conditions else f"{number:2}. otherwise"
+            lines.append(f"{lead} {self.target} = {rule.prediction}   ({rule.support})")
+        return "\n".join(map(visible, [*lines, "", *self.remarks()]))
 
     def remarks(self) -> list[str]:
         rows = f"{self.rows:,} held-out rows"
@@ -119,7 +123,9 @@ def rules(
     levels = [feature.of(asked) for feature in features]
     options, losses = _options(said, labels is not None)
     drafts = Search(features, levels, losses, seed).run(most)
-    worded = [{at: features[at].describe(x) for at, x in each.region.items()} for each in drafts]
+    worded = [
+        {at: features[at].describe(x) for at, x in sorted(each.region.items())} for each in drafts
+    ]
     regions = [{at: allowed for at, (allowed, _, _) in each.items()} for each in worded]
     answers = options[[draft.answer for draft in drafts]]
     if labels is None:
@@ -133,7 +139,10 @@ def rules(
         found.append(
             Rule(
                 " and ".join(words for _, words, _ in conditions.values()) or "otherwise",
-                [{"column": features[x].name, **facts} for x, (_, _, facts) in conditions.items()],
+                [
+                    {"column": features[x].name, "text": words, **facts}
+                    for x, (_, words, facts) in conditions.items()
+                ],
                 answers[at].item() if labels is None else labels[answers[at]],
                 len(own) / len(truth),
                 float((own == answers[at]).mean()) if labels is not None and len(own) else None,

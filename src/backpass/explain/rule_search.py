@@ -17,8 +17,8 @@ from backpass.graph.tensor import NDArray
 
 _LEAVES = 48
 _PROPOSALS_SIMPLIFIED = 12
-_WORTH_A_RULE = 0.004
-_WORTH_A_CONDITION = 0.002
+_WORTH_A_RULE = 0.003
+_WORTH_A_CONDITION = 0.004
 """Both are shares of the loss of the best single answer."""
 
 Region = dict[int, NDArray]
@@ -133,7 +133,7 @@ class Search:
         loss = self._loss(self._rules)
         for at in reversed(range(len(self._rules) - 1)):
             rest = self._rules[:at] + self._rules[at + 1 :]
-            if (without := self._loss(rest)) <= loss + _WORTH_A_CONDITION * self._unit:
+            if (without := self._loss(rest)) <= loss + _WORTH_A_RULE * self._unit:
                 self._rules, loss = rest, without
 
     def _drop_idle_conditions(self) -> None:

@@ -23,7 +23,7 @@ from backpass.settings import check_count
 _CELLS_AT_ONCE = 1 << 20
 _LINEAR_ALWAYS = VIEWS | {"add", "subtract", "negative", "sum", "concatenate"}
 _LINEAR_IN_ONE = {"multiply", "contract"}
-_COLUMN_BY_COLUMN = VIEWS | {"take", "concatenate"}
+_COLUMN_BY_COLUMN = VIEWS | {"concatenate"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,16 +77,17 @@ def gradients(model: Any, data: Any, *, rows: Any = None, output: Any = None) ->
         output: A class's label, a target's name, or a position among a network's outputs. By
             default it is each row's own likeliest class, or largest output.
     """
-    everything, subject = _chosen(model, data, rows)
+    everything, subject = chosen_rows(model, data, rows)
     anatomy, weights = Anatomy(subject.network, subject.inputs), output_weights(subject, output)
     names = tuple(column.name for column in subject.columns)
     values, scales = np.zeros((len(subject), len(names))), np.ones(len(names))
     if any(column.categories or column.parts for column in subject.columns):
         frontier = _features(anatomy)
-        _, *deltas = gradient_piece(anatomy, anatomy.inputs, frontier)(*subject.inputs, weights)
+        features = anatomy.piece(anatomy.inputs, frontier)(*subject.inputs)
+        _, *deltas = gradient_piece(anatomy, frontier, frontier)(*features, weights)
         values = _by_column(anatomy, frontier, subject, typical_row(everything), deltas)
     if not names or not all(column.categories for column in subject.columns):
-        piece = gradient_piece(anatomy, anatomy.inputs, [_float_input(anatomy)])
+        piece = gradient_piece(anatomy, anatomy.inputs, [float_input(anatomy)])
         slopes = piece(*subject.inputs, weights)[1]
         if not names:
             return Attribution(slopes, names)
@@ -107,8 +108,10 @@ def integrated_gradients(
     commonest value of each column, and the path is straight in the model's encoded features, so
     that categories and gaps have a share too. For others it is zeros. See `gradients` for the rest.
     """
-    everything, subject = _chosen(model, data, rows)
+    everything, subject = chosen_rows(model, data, rows)
     is_table = subject.fitted is not None and bool(subject.columns)
+    if len(subject.inputs) > 1 and not is_table:
+        raise SettingError("Integrated gradients need a network with one input array.")
     if baseline is not None:
         start = subject_of(subject.fitted or subject.network, baseline).inputs
         if [x.shape for x in start] != [(1, *x.shape[1:]) for x in subject.inputs]:
@@ -119,7 +122,8 @@ def integrated_gradients(
     anatomy, outputs = Anatomy(subject.network, subject.inputs), subject.outputs()
     weights = output_weights(subject, output, outputs)
     frontier = _features(anatomy) if is_table else _linear_part(anatomy)
-    deltas = mean_gradient(anatomy, frontier, start, subject.inputs, weights)
+    origin = anatomy.piece(anatomy.inputs, frontier)(*start)
+    deltas = mean_gradient(anatomy, frontier, origin, subject.inputs, weights)
     if is_table:
         values = _by_column(anatomy, frontier, subject, start, deltas)
     else:
@@ -136,7 +140,7 @@ def permutation(
     model: Any, data: Any, *, rows: Any = None, output: Any = None, repeats: int = 5, seed: int = 0
 ) -> Attribution:
     """How far the output moves, on average, when a column's cell comes from another row."""
-    everything, subject = _chosen(model, data, rows)
+    everything, subject = chosen_rows(model, data, rows)
     subject.need_columns("Permutations")
     if len(everything) < 2:
         raise DataError("Permutation needs other rows to draw from. Give them all, with rows=0.")
@@ -153,11 +157,11 @@ def permutation(
 
 
 def mean_gradient(
-    anatomy: Anatomy, frontier: Sequence[Tensor], start: Inputs, inputs: Inputs, weights: NDArray
+    anatomy: Anatomy, frontier: Sequence[Tensor], origin: Inputs, inputs: Inputs, weights: NDArray
 ) -> list[NDArray]:
-    """The mean delta of each frontier node, on the line from its value at `start` to each row's."""
+    """The mean delta of each frontier node, on the line from `origin` to its value for each row."""
     front, line = anatomy.piece(anatomy.inputs, frontier), Line(anatomy, frontier)
-    origin, block = front(*start), max(_CELLS_AT_ONCE // _width(frontier), 1)
+    block = max(_CELLS_AT_ONCE // _width(frontier), 1)
     blocks = []
     for first in range(0, len(weights), block):
         rows = slice(first, first + block)
@@ -182,7 +186,8 @@ def typical_row(subject: Subject) -> Inputs:
     return row
 
 
-def _chosen(model: Any, data: Any, rows: Any) -> tuple[Subject, Subject]:
+def chosen_rows(model: Any, data: Any, rows: Any) -> tuple[Subject, Subject]:
+    """All the rows, and those to explain."""
     subject = subject_of(model, data)
     if rows is None:
         return subject, subject
@@ -199,22 +204,28 @@ def _width(nodes: Sequence[Tensor]) -> int:
     return sum(math.prod(resolve(node.shape, 1)) for node in nodes)
 
 
-def _float_input(anatomy: Anatomy) -> Tensor:
+def float_input(anatomy: Anatomy) -> Tensor:
     if anatomy.inputs[0].dtype.kind != "f":
         raise DataError("Only floats have a gradient, but this input holds whole numbers.")
     return anatomy.inputs[0]
 
 
 def _features(anatomy: Anatomy) -> list[Tensor]:
-    """A table's last nodes in which no columns have been mixed, where all are floats."""
-    return anatomy.frontier(lambda node: node.op.elementwise or node.op.name in _COLUMN_BY_COLUMN)
+    """A table's encoded features and embeddings: floats, each of which comes from one column."""
+    trained = anatomy.trained()
+
+    def is_encoding(node: Tensor) -> bool:
+        if node.op.name == "broadcast":
+            return node.dtype.kind != "f"
+        simple = node.op.elementwise or node.op.name in _COLUMN_BY_COLUMN
+        return node.op.name == "take" or (simple and node not in trained)
+
+    return anatomy.frontier(is_encoding)
 
 
 def _linear_part(anatomy: Anatomy) -> list[Tensor]:
     """A straight path stays straight through linear nodes, so they are crossed once a row."""
-    if len(anatomy.inputs) > 1:
-        raise SettingError("Integrated gradients need a network with one input array.")
-    inputs, varying = [_float_input(anatomy)], anatomy.after(anatomy.inputs)
+    inputs, varying = [float_input(anatomy)], anatomy.after(anatomy.inputs)
 
     def is_linear(node: Tensor) -> bool:
         alone = sum(x in varying for x in node.inputs) == 1

@@ -78,7 +78,9 @@ class Subject:
 
     def split(self, seed: int) -> tuple[Subject, Subject]:
         """Rows to work on, and a quarter held out. The copies of a row stay together."""
-        cells = np.hstack([x.reshape(len(self), -1).view(np.uint8) for x in self.inputs])
+        cells = np.hstack(
+            [np.ascontiguousarray(x).reshape(len(self), -1).view(np.uint8) for x in self.inputs]
+        )
         first: dict[bytes, int] = {}
         twins = np.array([first.setdefault(row.tobytes(), len(first)) for row in cells])
         if len(first) < 8:
@@ -169,12 +171,18 @@ def as_fitted(model: Any) -> FittedModel:
             "The model must be a network, a loaded model, or a bp.Classifier or bp.Regressor "
             f"after fit. This is {model!r}."
         )
+    if type(fitted) is not FittedModel:
+        raise SettingError(
+            f"Only models that give a class or a number can be explained, and this is of type "
+            f"{type(fitted).__name__}. In Python, explain its .network on arrays."
+        )
     return fitted
 
 
 def _of_network(network: Module, x: Any, y: Any, loss: Loss | None) -> Subject:
     given = x if isinstance(x, tuple) else (x,)
-    inputs = tuple(as_network_array(each, network.dtype) for each in given)
+    arrays = (as_network_array(each, network.dtype) for each in given)
+    inputs = tuple(x.astype(network.dtype) if x.dtype.itemsize == 1 else x for x in arrays)
     answers = None if y is None else as_network_array(y, network.dtype)
     if any(each.ndim < 2 for each in inputs) or (answers is not None and not answers.ndim):
         raise DataError("x and y need one row a sample. For one sample, write [x] and [y].")

@@ -32,15 +32,15 @@ class Tabular(ABC):
         from rich.text import Text
 
         header, rows = self.table()
-        table = Table(*map(_visible, header), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        table = Table(*map(visible, header), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for row in rows:
-            table.add_row(*(Text(_visible(cell)) for cell in row))
+            table.add_row(*(Text(visible(cell)) for cell in row))
         drawn = io.StringIO()
         Console(
             file=drawn, width=10_000, markup=False, color_system=None, force_jupyter=False
         ).print(table)
         lines = [line.rstrip() for line in drawn.getvalue().splitlines()]
-        return "\n".join([*lines, *map(_visible, self.remarks())])
+        return "\n".join([*lines, *map(visible, self.remarks())])
 
     def _repr_html_(self) -> str:
         def line(tag: str, cells: Sequence[str]) -> str:
@@ -51,7 +51,8 @@ class Tabular(ABC):
         return f"<table><tr>{'</tr><tr>'.join(lines)}</tr></table>{line('p', self.remarks())}"
 
 
-def _visible(text: str) -> str:
+def visible(text: str) -> str:
+    """Control characters are spelled out, so that no terminal or page obeys them."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from backpass import nn
 from backpass.errors import SettingError
-from backpass.explain.pruning.units import Stack, Units
+from backpass.explain.pruning.units import Stack, Units, hidden_widths
 from backpass.explain.pruning.weights import Damage, Magnitude, Surgeon
 from backpass.explain.pruning.workshop import Workshop, predicts_classes, score
 from backpass.explain.subject import Inputs, Loss, Subject, subject_of
@@ -30,6 +30,7 @@ METHODS: dict[str, Callable[[Workshop], Units | Magnitude]] = {
 _FIRST_BITE = 0.4
 _LEAST_BITE = 0.05
 _STUDENTS = ((64, 32), (192, 192))
+_NARROWINGS = (0.7, 0.5, 0.25, 0.125)
 _MOST_ROWS_JUDGED = 20_000
 _CELLS_TAUGHT = 1_000_000
 _MOST_ROWS_TAUGHT = 50_000
@@ -54,7 +55,7 @@ class Pruned(Tabular):
     """
     Attributes:
         model: A new network or fitted model, to call or to save.
-        widths: The hidden units left in its last dense layers.
+        widths: The units left in each of its hidden layers.
         distilled: Whether it is a new network that learned from the original's answers.
         measure: `"accuracy"` or `"R2"`.
         rows: How many rows were held out.
@@ -78,8 +79,13 @@ class Pruned(Tabular):
 
     def remarks(self) -> list[str]:
         if self.after == self.before:
-            return ["No smaller network was good enough. Raise the tolerance, or give more rows."]
-        notes = ["The model was first distilled into one plain network."] * self.distilled
+            return [
+                "No smaller network was good enough. Raise the tolerance, or judge by rows that "
+                "the model was not trained on."
+            ]
+        notes = [
+            "This is a new, smaller network that learned the model's answers."
+        ] * self.distilled
         return notes + [f"Hidden units left: {', '.join(map(str, self.widths))}."] * bool(
             self.widths
         )
@@ -127,29 +133,12 @@ def prune(
     floors = np.array([score(each, each.outputs()) for each in judges]) - tolerance - 1e-9
     job = _Job(_lessons(known, seed), judges, floors, seed, announce)
 
-    network = original = _detached(known.network, known)
-    has_units = len(Stack(network, known.inputs).layers) > 1
-    distilled = (
-        known.fitted is not None and bool(known.columns) and _has_members(network, has_units)
-    )
-    if distilled:
-        student = job.distil(known, force=keep is not None)
-        if student is not None and method != "units":
-            student = job.shrink(student, "units", None)
-        distilled = student is not None
-        network = original if student is None else job.shrink(student, method, keep)
-    elif method == "units" and not has_units:
-        raise SettingError(
-            "This network does not end in plain dense layers with hidden units to remove. Use the "
-            "method magnitude, which works on any network."
-        )
-    else:
-        network = job.shrink(_detached(network, known), method, keep)
-
+    original = _detached(known.network, known)
+    network, distilled = _smaller(job, known, method, keep)
     before, after = _size(original, held_out), _size(network, held_out)
     if after.weights >= before.weights:
         network, after, distilled = original, before, False
-    widths = Stack(network, known.inputs).widths()
+    widths = hidden_widths(network, known.inputs)
     result: Any = _detached(network, known)
     if known.fitted is not None:
         facts = {"method": method, "distilled": distilled, "weights": after.weights}
@@ -157,6 +146,27 @@ def prune(
         result = dataclasses.replace(known.fitted, network=result, training=training)
     measure = "accuracy" if predicts_classes(held_out) else "R2"
     return Pruned(result, before, after, widths, distilled, measure, len(held_out))
+
+
+def _smaller(job: _Job, known: Subject, method: str, keep: float | None) -> tuple[nn.Module, bool]:
+    """The pruned network, and whether it is a student of the original."""
+    network, fitted = _detached(known.network, known), known.fitted
+    has_units = len(Stack(network, known.inputs).layers) > 1
+    if fitted is not None and known.columns and _has_members(network) and not has_units:
+        student = job.distil(known, force=keep is not None)
+        if student is None:
+            return network, False
+        if method != "units":
+            student = job.shrink(student, "units", None)
+        return job.shrink(student, method, keep), True
+    if method != "units" or has_units:
+        return job.shrink(network, method, keep), False
+    if fitted is not None and not known.columns and hidden_widths(network, known.inputs):
+        return job.narrow(known, keep) or network, True
+    raise SettingError(
+        "This network does not end in plain dense layers with hidden units to remove. Use the "
+        "method magnitude, which works on any network."
+    )
 
 
 @dataclass(frozen=True)
@@ -169,15 +179,28 @@ class _Job:
 
     def distil(self, teacher: Subject, force: bool) -> nn.Module | None:
         """The first student that is good enough; or with `force`, else the last."""
-        from backpass.explain.pruning.student import make_student
+        from backpass.explain.pruning.student import table_student
 
         for widths in _STUDENTS:
-            student = make_student(teacher, widths, self.seed)
+            student = table_student(teacher, widths, self.seed)
             shop = Workshop(student, self.lessons, self.judges, self.seed)
             shop.retrain(effort=4)
-            if self._passes(shop, f"A student with {widths[0]} and {widths[1]} units"):
+            if self._passes(shop.scores(), f"A student with {widths[0]} and {widths[1]} units"):
                 return student
         return student if force else None
+
+    def narrow(self, teacher: Subject, keep: float | None) -> nn.Module | None:
+        """For images and sounds: students of ever fewer units, until one is not good enough."""
+        from backpass.explain.pruning.student import media_student
+
+        best = None
+        for share in _NARROWINGS if keep is None else [keep]:
+            student = media_student(teacher, share, self.seed)
+            scores = np.array([score(each, student(*each.inputs)) for each in self.judges])
+            if not self._passes(scores, f"A student with {share:.0%} of the units") and not keep:
+                break
+            best = student
+        return best
 
     def shrink(self, network: nn.Module, method: str, keep: float | None) -> nn.Module:
         """Take bites, each a share of what is left. One that does harm is undone and halved."""
@@ -193,10 +216,10 @@ class _Job:
             stack.drop_stranded(shop.features)
             shop.retrain()
             what = f"{pruner.count():,} {noun}"
-            passed = self._passes(shop, what)
+            passed = self._passes(shop.scores(), what)
             if not passed and keep is None and (count == 1 or bite / 2 < _LEAST_BITE):
                 shop.retrain(effort=3)
-                passed = self._passes(shop, f"{what}, retrained for longer")
+                passed = self._passes(shop.scores(), f"{what}, retrained for longer")
             if passed or keep is not None:
                 best = shop.flat()
             else:
@@ -205,12 +228,10 @@ class _Job:
         whole = Stack(network, self.lessons[0])
         return whole.rebuilt() if len(whole.layers) > 1 else network
 
-    def _passes(self, shop: Workshop, what: str) -> bool:
-        scores = shop.scores()
+    def _passes(self, scores: NDArray, what: str) -> bool:
         passed = bool((scores >= self.floors).all())
-        self.announce(
-            f"{what}: {scores[0]:.4f} held out, {scores[1]:.4f} on the rest{'' if passed else ' (too low)'}"
-        )
+        verdict = "" if passed else " (too low)"
+        self.announce(f"{what}: {scores[0]:.4f} held out, {scores[1]:.4f} on the rest{verdict}")
         return passed
 
 
@@ -224,10 +245,8 @@ def _lessons(known: Subject, seed: int) -> tuple[Inputs, NDArray]:
     return inputs, known.targets(known.outputs(inputs))
 
 
-def _has_members(network: nn.Module, has_units: bool) -> bool:
-    return not has_units and any(
-        x.trainable and len(x.shape) > 2 for x in network.parameters().values()
-    )
+def _has_members(network: nn.Module) -> bool:
+    return any(x.trainable and len(x.shape) > 2 for x in network.parameters().values())
 
 
 def _detached(network: nn.Module, subject: Subject) -> nn.Module:

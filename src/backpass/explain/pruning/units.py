@@ -149,3 +149,10 @@ class Units:
             following.bias.assign(following.bias.value + means @ (before - after))
         following.weight.assign(after)
         self._stack.silence(at, ~self._stack.alive(at), means)
+
+
+def hidden_widths(network: nn.Module, examples: Inputs) -> list[int]:
+    """The last axis of each trainable layer's weight, but for the last layer's."""
+    anatomy = Anatomy(network, examples)
+    weights = [anatomy.parameters[layer.terms[0].weight] for layer in find_layers(anatomy)]
+    return [each.shape[-1] for each in weights if each.trainable][:-1]

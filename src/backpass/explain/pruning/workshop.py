@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from backpass import losses, nn, optim
-from backpass.explain.anatomy import Anatomy, Piece
+from backpass.explain.anatomy import Body
 from backpass.explain.subject import Inputs, Subject
 from backpass.graph.elementwise import where
 from backpass.graph.tensor import Array, NDArray
@@ -45,18 +45,6 @@ class Chain(nn.Module):
         return inputs[0]
 
 
-class _Trainable(nn.Module):
-    def __init__(self, piece: Piece) -> None:
-        self.piece = piece
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.piece.dtype
-
-    def forward(self, *inputs: Array) -> Array:
-        return self.piece.forward(*inputs)[0]
-
-
 class Workshop:
     """Changes `network` in place. Its fixed preparation of the inputs is run only once.
 
@@ -73,17 +61,10 @@ class Workshop:
         judges: Sequence[Subject],
         seed: int,
     ) -> None:
-        anatomy = Anatomy(network, lessons[0])
-        frontier = anatomy.untrained_frontier()
-        self.network, self.seed, self.loss = network, seed, judges[0].loss
-        self.body = _Trainable(anatomy.piece(frontier, [anatomy.output]))
-        prepare = anatomy.piece(anatomy.inputs, frontier)
-
-        def prepared(inputs: Inputs) -> Inputs:
-            return inputs if frontier == anatomy.inputs else tuple(prepare(*inputs))
-
-        self.features, self.targets = prepared(lessons[0]), lessons[1]
-        self._judges = [(judge, prepared(judge.inputs)) for judge in judges]
+        self.seed, self.loss = seed, judges[0].loss
+        self.body = Body(network, lessons[0])
+        self.features, self.targets = self.body.prepared(lessons[0]), lessons[1]
+        self._judges = [(judge, self.body.prepared(judge.inputs)) for judge in judges]
         self.weights = [each for each in self.body.parameters().values() if each.trainable]
         self._retrainings = 0
 
