@@ -75,9 +75,11 @@ from backpass.tasks.saving import export_onnx, load, save
 from backpass.train import samplers
 from backpass.train.checkpoints import Checkpoints
 from backpass.train.history import History
+from backpass.train.ranks import mpi
 from backpass.train.trainer import Trainer
 
 if TYPE_CHECKING:
+    from backpass.data.query import Query
     from backpass.sklearn.estimators import Classifier, Regressor
     from backpass.tasks.adapting import adapt
     from backpass.tasks.fitted import FittedModel
@@ -90,6 +92,7 @@ __version__ = "0.1.0"
 _LAZY = {
     "Classifier": "backpass.sklearn.estimators",
     "FittedModel": "backpass.tasks.fitted",
+    "Query": "backpass.data.query",
     "Regressor": "backpass.sklearn.estimators",
     "adapt": "backpass.tasks.adapting",
     "fit_images": "backpass.tasks.media.fit",
@@ -120,6 +123,7 @@ __all__ = [
     "GradientError",
     "History",
     "ModelFileError",
+    "Query",
     "Regressor",
     "SettingError",
     "ShapeError",
@@ -167,6 +171,7 @@ __all__ = [
     "mean",
     "min",
     "minimum",
+    "mpi",
     "nn",
     "one_hot",
     "ones_like",

@@ -30,11 +30,16 @@ class Dataset:
     weighted: bool
 
     @staticmethod
-    def of(x: Any, y: Any, sample_weight: Any, dtype: DType, label: str = "") -> Dataset:
-        """`x` and `y` are each an array, or a tuple of arrays. `label` starts their names."""
+    def of(
+        x: Any, y: Any, sample_weight: Any, dtype: DType, label: str = "", is_part: bool = False
+    ) -> Dataset:
+        """`x` and `y` are each an array, or a tuple of arrays. `label` starts their names.
+
+        A part of a larger whole may have no rows, and its weights are left on their own scale.
+        """
         inputs, targets = _named(x, f"{label}x"), _named(y, f"{label}y")
         named = {**inputs, **targets, **_named(sample_weight, f"{label}sample_weight")}
-        arrays = [_as_rows(values, name, dtype) for name, values in named.items()]
+        arrays = [_as_rows(values, name, dtype, is_part) for name, values in named.items()]
         if not inputs:
             raise DataError(f"{label}x is missing.")
         for name, array in zip(named, arrays, strict=True):
@@ -44,7 +49,7 @@ class Dataset:
                     "Each must have one row for each sample."
                 )
         if sample_weight is not None:
-            arrays[-1] = _normalised(arrays[-1], dtype)
+            arrays[-1] = normalised_weights(arrays[-1], dtype, 1.0 if is_part else None)
         return Dataset(tuple(arrays), tuple(named), len(inputs), sample_weight is not None)
 
     def __len__(self) -> int:
@@ -85,7 +90,7 @@ class Dataset:
     def take(self, rows: NDArray) -> Dataset:
         arrays = [array[rows] for array in self.arrays]
         if self.weighted:
-            arrays[-1] = _normalised(arrays[-1], arrays[-1].dtype)
+            arrays[-1] = normalised_weights(arrays[-1], arrays[-1].dtype)
         return Dataset(tuple(arrays), self.names, self.inputs, self.weighted)
 
     def check_finite(self, except_for: Sequence[weakref.ref[NDArray]] = ()) -> None:
@@ -100,7 +105,7 @@ def _named(values: Any, name: str) -> dict[str, Any]:
     return {} if values is None else {name: values}
 
 
-def _as_rows(values: Any, name: str, dtype: DType) -> NDArray:
+def _as_rows(values: Any, name: str, dtype: DType, may_be_empty: bool) -> NDArray:
     try:
         array = as_network_array(values, dtype)
     except DataError as error:
@@ -110,19 +115,19 @@ def _as_rows(values: Any, name: str, dtype: DType) -> NDArray:
         ) from None
     except ValueError:
         raise ShapeError(f"The rows of {name} are not all the same length.") from None
-    if not array.ndim or not array.size:
+    if not array.ndim or not (array.size or (may_be_empty and not len(array))):
         raise DataError(f"{name} has shape {array.shape}, so there is nothing to learn from.")
     if len(array) > MOST_ROWS:
         raise DataError(f"{name} has {len(array):,} rows. The limit for one call is {MOST_ROWS:,}.")
     return array
 
 
-def _normalised(weights: NDArray, dtype: DType) -> NDArray:
+def normalised_weights(weights: NDArray, dtype: DType, mean: float | None = None) -> NDArray:
     """Weights with a mean of 1, so that they matter in any batch size and leave the rate alone."""
     if weights.ndim != 1:
         raise ShapeError(f"sample_weight must be one number a row, not shape {weights.shape}.")
-    mean = weights.mean(dtype=np.float64)
-    if not (weights.min() >= 0 and 0 < mean < np.inf):
+    mean = weights.mean(dtype=np.float64) if mean is None else mean
+    if not (weights.min(initial=0) >= 0 and 0 < mean < np.inf):
         raise DataError("Each sample_weight must be finite and not negative, and not all be zero.")
     return (weights / mean).astype(dtype)  # type: ignore[no-any-return]
 

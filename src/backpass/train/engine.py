@@ -28,6 +28,10 @@ class Engine:
         for node, array in step.trace.captures.items():
             self._views[node][...] = array
 
+    @property
+    def steps_between_returns(self) -> int:
+        return self.workspace.program.steps_between_returns
+
     def state(self) -> dict[StateName, NDArray]:
         """A copy of the optimiser's state."""
         return {name: self._views[node].copy() for name, node in self.step.state.items()}

@@ -15,6 +15,7 @@ from backpass.optim.schedules import factors
 from backpass.train.checkpoints import Checkpoints, State, digest, labelled, with_label
 from backpass.train.dataset import Dataset
 from backpass.train.history import History
+from backpass.train.shards import Shard
 from backpass.train.stretches import Stretch
 from backpass.train.validation import BestWeights
 
@@ -71,11 +72,14 @@ class RunCheckpoint:
         start = [array for _, array in sorted(trainer.state().items())]
         arrangement = data.order(False, len(data), trainer.seed, 0, 1)  # Of partners or windows.
         self._name = digest([self._settings(), *start, *data.arrays, arrangement, epochs, *more])
+        if isinstance(data, Shard):
+            self._name = digest(data.ranks.gather(digest([self._name, data.places])))
 
     def resume(self, run: Run) -> None:
-        trainer, state = self._trainer, self.checkpoints.load(self._name)
+        trainer, ranks = self._trainer, self._trainer.ranks
+        state = ranks.from_first(self.checkpoints.load(self._name) if ranks.is_first else None)
         if state is None:
-            if not trainer.steps and self.checkpoints.files():
+            if ranks.is_first and not trainer.steps and self.checkpoints.files():
                 warnings.warn(
                     f"Starting afresh: the checkpoints in {self.checkpoints.folder} are of other "
                     "data, weights or settings.",
@@ -100,6 +104,8 @@ class RunCheckpoint:
                 self._data.order(trainer.shuffle, batch, trainer.seed, 0, 1)
 
     def save(self, run: Run) -> None:
+        if not self._trainer.ranks.is_first:
+            return
         options = vars(self._trainer.optimizer).items()
         state = {
             **run.state(),

@@ -14,7 +14,7 @@ from backpass.graph.indexing import TAKE
 from backpass.graph.parameter import Parameter, select
 from backpass.graph.primitive import placeholder
 from backpass.graph.random import UINT32, mix
-from backpass.graph.tensor import ROWS, Tensor
+from backpass.graph.tensor import ROWS, DType, Tensor
 from backpass.graph.trace import FLOAT64, INT32, Trace, check_closed
 from backpass.graph.views import broadcast_to
 from backpass.optim.optimizer import Optimizer
@@ -27,9 +27,43 @@ _CARRIED = "(carried)"
 """In place of a path: the recurrent states that go from step to step."""
 
 
+class Exchange:
+    """Cuts a step in two, where its values must be summed over several processes.
+
+    Attributes:
+        loop: The first half. Its arrays are (order, *data, batch_rows, seed, counter, *weights,
+            *captures, *sent).
+        batch_rows: The rows of a batch, in all processes together.
+    """
+
+    loop: Loop
+
+    def __init__(self, dtype: DType) -> None:
+        self.batch_rows = placeholder((), dtype)
+        self.sent: list[Tensor] = []
+        self.received: list[Tensor] = []
+
+    def summed(self, own: Tensor) -> Tensor:
+        self.sent.append(astype(own, self.batch_rows.dtype))
+        self.received.append(placeholder(own.shape, self.batch_rows.dtype))
+        return astype(self.received[-1], own.dtype)
+
+    def averaged(self, own: Tensor) -> Tensor:
+        return self.summed(own * ROWS / self.batch_rows)
+
+    def close(self, trace: Trace, inputs: list[Tensor], capacity: int) -> None:
+        graph = trace.close(inputs, self.sent)
+        check_closed(graph)
+        places = (Place.ROWS, *[Place.WHOLE] * (len(graph.inputs) - 1))
+        self.loop = Loop(graph, places, (Place.WHOLE,) * len(self.sent), capacity, elastic=True)
+
+
 @dataclass(frozen=True)
 class Step:
-    """A loop whose callers' arrays are (order, schedule, *data, losses). All else is resident."""
+    """A loop whose callers' arrays are (order, schedule, *data, losses). All else is resident.
+
+    With an `exchange` it is only the update, and its arrays are (schedule, *received, losses).
+    """
 
     loop: Loop
     trace: Trace
@@ -38,10 +72,16 @@ class Step:
     state: dict[StateName, Tensor]
     seed: Tensor
     counter: Tensor
+    exchange: Exchange | None
 
 
 def trace_step(
-    objective: Objective, optimizer: Optimizer, data: Dataset, capacity: int, summed: bool
+    objective: Objective,
+    optimizer: Optimizer,
+    data: Dataset,
+    capacity: int,
+    summed: bool,
+    exchange: Exchange | None = None,
 ) -> Step:
     model = objective.model
     dtype, parameters = model.dtype, model.parameters()
@@ -60,9 +100,16 @@ def trace_step(
         # The loss that is reported is always a sum, so that a short last batch counts for less.
         total = losses.sum() if losses.shape else losses * ROWS
         cost = losses if not losses.shape else total if summed else total / ROWS
+        if exchange is not None and cost is not total:
+            cost = total / exchange.batch_rows
 
         weights = _trainable(parameters, trace)
         gradients = dict(zip(weights, backpropagate(cost, list(weights.values())), strict=True))
+        overrides = trace.overrides
+        if exchange is not None:
+            total = exchange.summed(total)
+            gradients = {path: exchange.summed(each) for path, each in gradients.items()}
+            overrides = {parameter: exchange.averaged(new) for parameter, new in overrides.items()}
         slots = {
             path: [placeholder(weight.shape, weight.dtype) for _ in range(optimizer.slots)]
             for path, weight in weights.items()
@@ -70,7 +117,7 @@ def trace_step(
         slots[""] = [placeholder((), FLOAT64) for _ in range(optimizer.shared_slots)]
         updated, shared = optimizer.step(weights, gradients, slots, slots[""], factor)
 
-        following = {trace.stored(parameter): new for parameter, new in trace.overrides.items()}
+        following = {trace.stored(parameter): new for parameter, new in overrides.items()}
         following |= carried
         following[counter] = counter + 1
         following.update(zip(slots[""], shared, strict=True))
@@ -86,10 +133,14 @@ def trace_step(
 
     state = {(path, slot): x for path, own in slots.items() for slot, x in enumerate(own)}
     state |= {(_CARRIED, slot): x for slot, x in enumerate(carried)}
-    explicit = [order, factor, *tables, seed, counter, *state.values()]
+    arrays = {order: Place.ROWS, factor: Place.STEP} | dict.fromkeys(tables, Place.WHOLE)
+    if exchange is not None:
+        exchange.close(trace, [order, *tables, exchange.batch_rows, seed, counter], capacity)
+        arrays = {factor: Place.STEP} | dict.fromkeys(exchange.received, Place.WHOLE)
+    explicit = [*arrays, seed, counter, *state.values()]
     graph = trace.close(explicit, [reported, status, *following.values()])
     check_closed(graph)
-    places = (Place.ROWS, Place.STEP, *[Place.WHOLE] * len(tables))
+    places = tuple(arrays.values())
     position = {node: index for index, node in enumerate(graph.inputs)}
     loop = Loop(
         graph,
@@ -98,7 +149,7 @@ def trace_step(
         capacity,
     )
     changing = [parameter for parameter, node in trace.parameters.items() if node in following]
-    return Step(loop, trace, batch, changing, state, seed, counter)
+    return Step(loop, trace, batch, changing, state, seed, counter, exchange)
 
 
 def _trainable(parameters: dict[str, Parameter], trace: Trace) -> dict[str, Tensor]:

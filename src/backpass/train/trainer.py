@@ -23,12 +23,15 @@ from backpass.train.engine import Engine
 from backpass.train.history import History
 from backpass.train.objective import Objective
 from backpass.train.order import Shuffle
+from backpass.train.parallel import ParallelEngine
 from backpass.train.partners import Sampler, with_partners
 from backpass.train.profile import Profile, profile_step
 from backpass.train.progress import ProgressBar
+from backpass.train.ranks import ALONE, Ranks
 from backpass.train.run import Run, RunCheckpoint
 from backpass.train.selection import pool_batches, select
-from backpass.train.step import StateName, Step, trace_step
+from backpass.train.shards import Shard, shard_of
+from backpass.train.step import Exchange, StateName, Step, trace_step
 from backpass.train.stretches import Stretch, cut_epochs
 from backpass.train.truncation import cut_into_windows
 from backpass.train.validation import Evaluator, hold_out
@@ -57,6 +60,8 @@ class Trainer:
         reduction: Whether a step descends the `"mean"` or the `"sum"` of its batch's losses.
         seed: Decides starting weights, shuffling and dropout.
         progress: Whether to show a bar. By default a terminal or notebook gets one.
+        ranks: From `bp.mpi()`. Each rank then passes its own shard of the data, and `batch_size`
+            counts the rows of all ranks.
     """
 
     def __init__(
@@ -74,12 +79,13 @@ class Trainer:
         reduction: str = "mean",
         seed: int = 0,
         progress: bool | None = None,
+        ranks: Ranks = ALONE,
     ) -> None:
         self.model, self.loss, self.objective = model, loss, objective
         self.optimizer = Adam() if optimizer is None else optimizer
         self.batch_size, self.shuffle, self.reduction = batch_size, shuffle, reduction
         self.sampler, self.truncate, self.selectivity = sampler, truncate, selectivity
-        self.seed, self.progress = seed, progress
+        self.seed, self.progress, self.ranks = seed, progress, ranks
         self._check_settings()
         self.steps = self.epochs = 0
         """How many updates and whole epochs this trainer has made, over all calls."""
@@ -102,6 +108,7 @@ class Trainer:
         patience: int | None = None,
         callbacks: Sequence[Callback] = (),
         checkpoint: PathLike | Checkpoints | None = None,
+        row_numbers: Any = None,
     ) -> History:
         """Train for `epochs` more epochs, and return their history.
 
@@ -116,11 +123,16 @@ class Trainer:
                 the training by returning True.
             checkpoint: A folder in which to keep progress. The same call, on the same data and
                 from the same start, carries on from there and ends with the same bits.
+            row_numbers: With `ranks`, the places of this shard's rows among all the rows. By
+                default the shards stand end to end.
         """
         check_count("epochs", epochs, at_least=0)
         if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
             raise SettingError("callbacks must be a list of functions of (trainer, history).")
-        data, held_out = self._datasets(x, y, sample_weight, validation)
+        plan = (epochs, self.batch_size, self.seed, self.steps, patience, len(callbacks))
+        self.ranks.agree("epochs, batch size, seed, steps taken, patience and callbacks", plan)
+        self.ranks.agree("options", (validation is None, checkpoint is None))
+        data, held_out = self._datasets(x, y, sample_weight, validation, row_numbers)
         if patience is not None and check_count("patience", patience) and held_out is None:
             raise SettingError("patience needs validation=(x, y), or a share such as 0.1.")
         run, saver = Run(self), None
@@ -132,7 +144,7 @@ class Trainer:
             saver = RunCheckpoint(folder, self, data, epochs, more)
             saver.resume(run)
         at_once = 1 if held_out is not None or callbacks else epochs
-        bar = ProgressBar(self.progress, epochs, history)
+        bar = ProgressBar(self.ranks.is_first and self.progress, epochs, history)
         try:
             if held_out is not None or callbacks or saver or not epochs:
                 self._prepare(data)
@@ -148,6 +160,7 @@ class Trainer:
                 for callback in callbacks:
                     answer: object = callback(self, history)
                     history.stopped_early |= answer is True or answer is np.True_
+                history.stopped_early = any(self.ranks.gather(history.stopped_early))
             if saver is not None:
                 saver.save(run)
             return history
@@ -164,7 +177,7 @@ class Trainer:
         engine, kind, total, rows = None, None, 0.0, 0
         try:
             for x, y in chunks:
-                data = Dataset.of(x, y, None, self.model.dtype)
+                data = shard_of(self.ranks, x, y, None, self.model.dtype)
                 data.check_finite()
                 data = self._arranged(data)
                 if engine and data.kind == kind and self._capacity(data) <= engine.capacity:
@@ -191,13 +204,14 @@ class Trainer:
 
     def evaluate(self, x: Any, y: Any = None, *, sample_weight: Any = None) -> float:
         """The mean loss of these samples, in inference mode."""
-        data = Dataset.of(x, y, sample_weight, self.model.dtype)
+        data = shard_of(self.ranks, x, y, sample_weight, self.model.dtype)
         data.check_finite()
         return self._evaluate(data)
 
     def profile(self, x: Any, y: Any = None, *, seconds: float = 0.2) -> Profile:
         """Time each kernel of a training step on this data. The model is left as it was."""
         data, _ = self._datasets(x, y, None, None)
+        data = data.own if isinstance(data, Shard) else data
         return profile_step(self._trace(data), data, self._batch_rows(data), self.seed, seconds)
 
     def state(self) -> State:
@@ -232,6 +246,7 @@ class Trainer:
             "_traced_for": None,
             "_evaluator": Evaluator(),
             "_known_finite": [],
+            "ranks": ALONE,
         }
         return {**vars(self), **native, "_saved_state": self._slots()}
 
@@ -256,6 +271,12 @@ class Trainer:
             raise SettingError("A sampler is a function, and needs an objective(model, batch).")
         if check_number("selectivity", self.selectivity, at_least=0) and not self.batch_size:
             raise SettingError("selectivity chooses the rows of batches, so it needs a batch_size.")
+        if not isinstance(self.ranks, Ranks):
+            raise SettingError(
+                f"ranks must come from `with bp.mpi() as ranks`, not {self.ranks!r}."
+            )
+        if self.ranks.size > 1 and (self.sampler or self.truncate or self.selectivity):
+            raise SettingError("Several ranks cannot use a sampler, truncate or selectivity.")
         self.optimizer.check()
         self._objective()
 
@@ -263,15 +284,15 @@ class Trainer:
         return Objective(self.model, self.loss, self.objective)
 
     def _datasets(
-        self, x: Any, y: Any, sample_weight: Any, validation: Any
+        self, x: Any, y: Any, sample_weight: Any, validation: Any, row_numbers: Any = None
     ) -> tuple[Dataset, Dataset | None]:
         dtype = self.model.dtype
-        data = Dataset.of(x, y, sample_weight, dtype)
+        data = shard_of(self.ranks, x, y, sample_weight, dtype, row_numbers=row_numbers)
         # Scanning a large array takes as long as an epoch on it, so the same one is scanned once.
         # Were NaN written into it since, the loss would show it, and `_diverged` looks again.
         data.check_finite(except_for=self._known_finite)
         self._known_finite = [weakref.ref(array) for array in data.arrays]
-        data, held_out = hold_out(data, validation, dtype, self.seed)
+        data, held_out = hold_out(data, validation, dtype, self.seed, self.ranks)
         return self._arranged(data), held_out
 
     def _arranged(self, data: Dataset) -> Dataset:
@@ -288,9 +309,9 @@ class Trainer:
         unit = 1 << max(rows.bit_length() - 3, 0)
         return min(-(-rows // unit) * unit, self.batch_size or 2 * rows)
 
-    def _trace(self, data: Dataset) -> Step:
-        summed = self.reduction == "sum"
-        return trace_step(self._objective(), self.optimizer, data, self._capacity(data), summed)
+    def _trace(self, data: Dataset, exchange: Exchange | None = None) -> Step:
+        capacity, summed = self._capacity(data), self.reduction == "sum"
+        return trace_step(self._objective(), self.optimizer, data, capacity, summed, exchange)
 
     def _prepare(self, data: Dataset) -> Engine:
         """The engine for this data and today's settings, holding the model's weights."""
@@ -312,13 +333,15 @@ class Trainer:
         ):
             self._check_settings()
             self.model.initialize(self.seed, only_missing=True)
-            step = self._trace(data)
+            step = self._trace(data, Exchange(self.model.dtype) if self.ranks.size > 1 else None)
             step.trace.run_checks(step.batch, data.arrays)
             state = self._slots()
             owner = (self.model, type(self.optimizer))
             if owner != self._state_owner:  # One rule's state means nothing to another.
                 state, self._state_owner = {}, owner
-            engine = self._engine = Engine(step, engine)
+            engine = self._engine = (
+                ParallelEngine(step, engine, self.ranks) if step.exchange else Engine(step, engine)
+            )
             engine.set_state(state)
             self._saved_state = {}
             self._traced_for = (
@@ -361,7 +384,7 @@ class Trainer:
         def order(count: int) -> NDArray:
             return data.order(self.shuffle, batch, self.seed, self.epochs, count)
 
-        most_steps = engine.workspace.program.steps_between_returns
+        most_steps = engine.steps_between_returns
         if self.selectivity:
             most_steps = pool_batches(rows, batch, self.selectivity)
         return cut_epochs(rows, batch, epochs, first_step, most_steps, order)

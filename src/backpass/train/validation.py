@@ -16,17 +16,19 @@ from backpass.nn.module import Module
 from backpass.settings import check_number
 from backpass.train.dataset import Dataset
 from backpass.train.objective import Objective
+from backpass.train.ranks import Ranks
+from backpass.train.shards import Shard, shard_of
 
 
 def hold_out(
-    data: Dataset, validation: Any, dtype: DType, seed: int
+    data: Dataset, validation: Any, dtype: DType, seed: int, ranks: Ranks
 ) -> tuple[Dataset, Dataset | None]:
     """The rows to train on and those to validate on, for `train`'s option `validation`."""
     if validation is None:
         return data, None
     if isinstance(validation, tuple | list) and 1 <= len(validation) <= 3:
         x, y, sample_weight = (*validation, None, None)[:3]
-        held_out = Dataset.of(x, y, sample_weight, dtype, "validation ")
+        held_out = shard_of(ranks, x, y, sample_weight, dtype, "validation ")
         held_out.check_finite()
         return data, held_out
     if not isinstance(validation, float):
@@ -45,6 +47,9 @@ class Evaluator:
         self._compiled: dict[Hashable, BatchedFunction] = {}
 
     def __call__(self, objective: Objective, data: Dataset) -> float:
+        if isinstance(data, Shard):
+            own = self.each(objective, data.own).sum(dtype=np.float64) if len(data.own) else 0.0
+            return float(sum(data.ranks.gather(own))) / len(data)
         return float(self.each(objective, data).mean(dtype=np.float64))
 
     def each(self, objective: Objective, data: Dataset) -> NDArray:
