@@ -79,6 +79,15 @@ def clusters() -> pd.DataFrame:
     return _from_arrays(features, labels)
 
 
+def rules() -> pd.DataFrame:
+    """Sharp thresholds on a few columns among many of noise, which suits trees."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(10_000, 14))
+    a, b, c, d, e, f = x.T[:6]
+    labels = ((a > 0.8) & (b < 0.3)) | ((c > 1.2) & (d + e > 0)) | ((f < -1) & (a < -0.2))
+    return _from_arrays(x, labels ^ (rng.random(len(x)) < 0.03))
+
+
 def from_r(
     name: str, target: str, drop: Sequence[str] = (), *, log: bool = False
 ) -> Callable[[], pd.DataFrame]:

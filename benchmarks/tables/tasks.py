@@ -142,6 +142,8 @@ DEVELOP = [
     classes("spam", from_r("DAAG/spam7", "yesno"), 2000),
     classes("personality", from_r("psych/bfi", "gender"), 1200),
     classes("clusters", sources.clusters, 1500),
+    classes("email", from_r("openintro/email", "spam", ["time"]), 1500),
+    classes("rules", sources.rules, 1500),
     within_training_rows(HOUSING, 1500),
     within_training_rows(WHITE_WINE, 2000),
     within_training_rows(ADULT_HOURS, 3000),
@@ -151,6 +153,8 @@ DEVELOP = [
     numbers("computers", from_r("Ecdat/Computers", "price"), 2500),
     numbers("saratoga", from_r("mosaicData/SaratogaHouses", "price"), 800),
     numbers("salary", from_r("modeldata/stackoverflow", "Salary"), 700),
+    numbers("life", from_r("gapminder/gapminder", "lifeExp", ["country"]), 900),
+    numbers("quakes", from_r("datasets/quakes", "depth"), 600),
     numbers("friedman", sources.friedman, 500),
 ]
 

@@ -190,7 +190,7 @@ def learn(body: Module, head: Head, rows: Rows, validation: Rows | None, plan: P
             (x, y, weights), passes = next(rounds)
             epochs, done = passes * len(weights) / len(rows), place.done
             end = done + epochs / plan.epochs
-            if durations:
+            if len(durations) > 1:  # The first round includes the compile.
                 rounds_left = (deadline - started) / min(durations[-2:])
                 end = max(end, done + (1 - done) / max(rounds_left // 1, 1))
             schedule.cover(done, end, trainer.steps, passes * -(-len(weights) // plan.batch_size))
