@@ -37,6 +37,11 @@ def test_value_and_both_gradients(rng, stride, dilation, groups, window):
     assert (gradients[1] * other_kernel).sum() == pytest.approx(by_kernel)
 
 
+def test_the_input_delta_of_a_wide_unpadded_convolution(rng):
+    x, kernel = rng.normal(size=(2, 7, 6, 2)), rng.normal(size=(4, 3, 1, 24))
+    bp.check_gradient(lambda x: bp.convolve(x, kernel, padding=[(1, 0), (0, 0)], groups=2), x)
+
+
 def test_windows_match_numpy_and_have_first_and_second_derivatives(rng):
     x = rng.normal(size=(2, 9, 3))
     expected = np.lib.stride_tricks.sliding_window_view(x, 3, 1)[:, ::2].swapaxes(2, 3)

@@ -76,13 +76,28 @@ def store_cycles(kernel: Kernel, lane: int | None, lanes: int) -> float:
     return vector_count(kernel.shape, lane, lanes) * each
 
 
+def _lanes_on_two_cores(kernel: Kernel, axis: int, lanes: int) -> int:
+    """Threads usually share out the rows, which leaves each half as many vectors of them."""
+    return 2 * lanes if kernel.extents[axis].per_row else lanes
+
+
+def _cycles_beyond_the_cache(kernel: Kernel, axis: int | None, lanes: int) -> float:
+    """With rows in the lanes, a part cannot be less than a vector of rows, however large each is."""
+    if axis is None or not kernel.extents[axis].per_row:
+        return 0.0
+    sizes = [a.buffer.nbytes for a in kernel.reads() + kernel.writes() if axis in a.axes]
+    too_large = sum(sizes) * lanes > CACHE / 2 * kernel.extents[axis].size * kernel.repeats
+    return 2.0 * sum(sizes) / CACHE_LINE / kernel.repeats if too_large else 0.0
+
+
 def kernel_cycles(kernel: Kernel, lane: int | None, inner: int | None, lanes: int) -> float:
     """The time of a kernel with these axes in the lanes, if all it reads is laid out to suit."""
     outputs = vector_count(kernel.shape, lane, lanes)
     cycles = _KERNEL_START + store_cycles(kernel, lane, lanes)
+    vectorised = lane if inner is None else inner
+    cycles += _cycles_beyond_the_cache(kernel, vectorised, lanes)
     if kernel.term is None:
         return cycles
-    vectorised = lane if inner is None else inner
     steps = vector_count(kernel.extents, vectorised, lanes)
     if inner is not None:
         cycles += _KERNEL_START + _FOLD_LANES * volume(kernel.shape) + 1.5 * outputs
@@ -92,9 +107,11 @@ def kernel_cycles(kernel: Kernel, lane: int | None, inner: int | None, lanes: in
     loads_a_step = 0.0
     for access in loads_in(kernel.term_exprs()):
         others = [axis for axis in range(kernel.rank) if axis not in access.axes]
-        sharing = math.prod(
-            -(-kernel.extents[axis].size // (lanes if axis == vectorised else 1)) for axis in others
-        )
+        # A tile spans the lane axis and just one other.
+        sharing = max((kernel.extents[axis].size for axis in others if axis != lane), default=1)
+        if lane in others:
+            unit = _lanes_on_two_cores(kernel, lane, lanes) if inner is None else 1
+            sharing *= -(-kernel.extents[lane].size // unit)
         loads_a_step += 1 / min(max(sharing, 1), 5)
     # Both operands of a folded product are whole vectors, which strains the caches more.
     return cycles + steps * (0.5 if inner is None else 0.56) * max(1.0, loads_a_step)

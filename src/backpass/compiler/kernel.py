@@ -256,6 +256,13 @@ class Kernel:
     def is_contraction(self) -> bool:
         return self.reduction == "contract"
 
+    @property
+    def adjacent_axes(self) -> set[int | None]:
+        """The axes that run across a vector, or along the cache lines of an operand."""
+        loads = loads_in(self.term.args) if self.term and self.is_contraction else []
+        along = {axis for load in loads for axis in load.axes if load.contiguous_along(axis)}
+        return {self.lane, self.inner, self.source_lane, *(along & {*self.reduced_axes})}
+
     def term_exprs(self) -> list[Expr]:
         return walk([self.term] if self.term else [])
 

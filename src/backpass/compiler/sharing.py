@@ -48,7 +48,7 @@ _Choice: TypeAlias = dict[Kernel, _Option]
 def granule(kernel: Kernel, axis: int, lanes: int) -> int:
     """Cuts along an axis fall on multiples of this, so that no vector straddles two parts."""
     extent = kernel.extents[axis]
-    if axis in (kernel.lane, kernel.inner, kernel.source_lane) or extent.size >= 8 * lanes:
+    if axis in kernel.adjacent_axes or extent.size >= 8 * lanes:
         return costs.lanes_for(extent, lanes)
     return 1
 

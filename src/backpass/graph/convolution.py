@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from backpass.errors import ShapeError
+from backpass.graph.backward import pull_back
 from backpass.graph.calls import custom_gradient
 from backpass.graph.elementwise import FLOATS, promote
 from backpass.graph.functions import zeros_like
@@ -21,6 +23,8 @@ from backpass.graph.windows import Lengths, for_each_axis, windows
 
 _PLACES, _TAPS = "xyz", "uvw"
 """Subscripts for positions and window offsets; n is the sample, g the group, c and o channels."""
+_WASTE_WORTH_A_PASS = 16
+"""Products with zero, for each useful sum, that cost as much as adding up overlapping windows."""
 
 
 def _product(subscripts: str, a: Tensor, b: Tensor, groups: int) -> Array:
@@ -84,11 +88,17 @@ def _input_delta(
     """
     places, taps = _PLACES[: len(stride)], _TAPS[: len(stride)]
     lengths: Any = x.shape[1:-1]
+    outputs: Any = delta.shape[1:-1]
+    waste = math.prod(lengths) / math.prod(outputs) / math.prod(stride)
+    if (waste - 1) * operator.index(kernel.shape[-1]) / groups >= _WASTE_WORTH_A_PASS:
+        # Without padding, much of that convolution would fall on the zeros round the delta.
+        patches = _patches(x, kernel, stride=stride, padding=padding, dilation=dilation)
+        shares = _product(f"n{places}go,{taps}cgo->n{places}{taps}gc", delta, kernel, groups)
+        return pull_back([(patches, shares)], [x], [x])[0]
     befores = [before for before, _ in padding]
     by_axis = list(map(_phases, lengths, kernel.shape[:-2], stride, befores, dilation))  # type: ignore[arg-type]
     if not all(by_axis):
         return zeros_like(x)
-    outputs: Any = delta.shape[1:-1]
     margins = [
         (max(0, *(-p.offset for p in phases)), max(0, *(p.offset + p.reach - made for p in phases)))
         for phases, made in zip(by_axis, outputs, strict=True)

@@ -21,6 +21,8 @@ _FEATURE_FOR_CPU = {
     "skylake-avx512": "avx512vl",
 }
 
+_QUICK_SOURCE = 100_000
+
 _llvm_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     # A child must not inherit LLVM halfway through another thread's compile.
@@ -90,8 +92,20 @@ def _parse(source: str, target: Target) -> Any:
 
 
 def build_object(source: str, target: Target) -> bytes:
-    with _llvm_lock:
-        return bytes(_machine(target).emit_object(_parse(source, target)))
+    def build() -> bytes:
+        with _llvm_lock:
+            return bytes(_machine(target).emit_object(_parse(source, target)))
+
+    if len(source) < _QUICK_SOURCE:
+        return build()
+    # Python cannot answer Ctrl-C inside LLVM, but it can while it waits for another thread.
+    from concurrent.futures import ThreadPoolExecutor
+
+    executor = ThreadPoolExecutor(1)
+    try:
+        return executor.submit(build).result()
+    finally:
+        executor.shutdown(wait=False)
 
 
 def build_assembly(source: str, target: Target) -> str:

@@ -212,7 +212,10 @@ class LoopNest:
         start = self.builder.constant(
             type, operations.reduction_start(kernel.reduction, kernel.term.dtype)
         )
-        axes = sorted(kernel.reduced_axes, key=lambda axis: axis == kernel.inner)
+        adjacent = kernel.adjacent_axes
+        axes = sorted(
+            kernel.reduced_axes, key=lambda axis: (axis == kernel.inner, axis in adjacent)
+        )
         totals = self._reduction_loops(
             axes, block, cells, {}, [start] * (len(cells) * self.tile.ways)
         )

@@ -55,7 +55,9 @@ def choose_tile(
     outputs = costs.vector_count(kernel.shape, vectorised, lanes)
     steps = costs.vector_count(kernel.extents, vectorised, lanes) // outputs
     # This changes the order of additions, so it may depend on nothing but the shapes.
-    ways = 1 if outputs > 4 or steps < 16 else 4 if outputs <= 2 else 2
+    others = [extent.size for axis, extent in enumerate(kernel.shape) if axis != kernel.lane]
+    reach = outputs // math.prod(others) * max(others, default=1)
+    ways = 1 if reach > 6 or steps < 16 else 4 if reach <= 3 else 2
     search = _TileSearch(kernel, lengths, lanes, registers // ways, steps)
     # On a tie the last axis wins, as its rows lie closest together.
     row_axes: list[int | None] = [a for a in range(kernel.rank)[::-1] if a != kernel.lane]
