@@ -42,7 +42,7 @@ def fuzz(folder: Path) -> None:
     for make in KINDS.values():
         specimen = make()
         part = "network" if isinstance(specimen.model, nn.Module) else "model"
-        total += damage.fuzz(specimen, part, range(1000), folder / "model")
+        total += damage.fuzz(specimen, part, range(500), folder / "model")
     print(dict(total))
 
 

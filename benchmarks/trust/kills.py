@@ -87,12 +87,15 @@ def kill_and_resume(training: Training, data: Path, kills: int) -> Tally:
     duration, unbroken = time.monotonic() - started, model.read_bytes()
     while tally.kills < kills:
         model.write_bytes(_EARLIER)
+        started, kills_before = time.monotonic(), tally.kills
         while not _run(
             training, data, model, rng.uniform(0, duration) if tally.kills < kills else 600
         ):
             tally.kills += 1
             tally.with_checkpoint += any(data.parent.glob("*.checkpoints/*.checkpoint"))
             tally.spoilt_files += model.read_bytes() not in (_EARLIER, unbroken)
+        if tally.kills == kills_before:  # The machine has sped up, so the kills must come sooner.
+            duration = time.monotonic() - started
         tally.endings += 1
         tally.same_bits += model.read_bytes() == unbroken
     return tally

@@ -7,10 +7,11 @@ import pytest
 
 SCRIPT = """
 import resource
+from pathlib import Path
 import numpy as np
 import polars as pl
 import backpass as bp
-from backpass import losses, nn
+from backpass import nn
 from backpass.data import Target, read_table
 
 resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
@@ -29,7 +30,19 @@ def unrolled(x):
     return x
 
 
+def huge_image():
+    Path("huge.pgm").write_bytes(b"P5 20000 20000 255 ")
+    return bp.fit_images(["huge.pgm"] * 4, [0, 0, 1, 1])
+
+
+def huge_product(x):
+    square = bp.tanh(x[:, None] * x)
+    return bp.tanh(square @ square).sum()
+
+
 CASES = {
+    "pixels": huge_image,
+    "planned memory": lambda: bp.jit(huge_product)(np.ones(2**19)),
     "columns of a file": lambda: read_table(text(("1," * 200_000 + "1\\n") * 3)),
     "columns of an array": lambda: read_table(np.zeros((2, 100_001))),
     "cell of a file": lambda: read_table(text("a,b\\n1,2\\n3," + "x" * 2_000_000 + "\\n")),
@@ -46,6 +59,8 @@ for name, case in CASES.items():
         print(f"{name}: {error}")
 """
 EXPECTED = {
+    "pixels": "exceeds limit",
+    "planned memory": "GiB, but the machine has",
     "columns of a file": "200,001 columns in table.csv, and the limit is 100,000",
     "columns of an array": "the limit is 100,000",
     "cell of a file": "line 3, column 'b'",
