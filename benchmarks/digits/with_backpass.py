@@ -30,9 +30,8 @@ def zip_curve(data: Path, seed: int) -> Curve:
     return _curve(make, training, x, y.argmax(1), zip_codes.PASSES)
 
 
-def mnist_curve(data: Path, seed: int, selectivity: float = 0, epochs: int | None = None) -> Curve:
-    recipe = mnist.RECIPES["quick"]
-    recipe = recipe._replace(epochs=epochs or recipe.epochs)
+def mnist_curve(data: Path, seed: int, epochs: int, selectivity: float = 0) -> Curve:
+    recipe = mnist.RECIPES["quick"]._replace(epochs=epochs)
     training, (x, y) = mnist.read_images(data, "train"), mnist.read_images(data, "t10k")
     make = partial(mnist.make_trainer, recipe, len(training[0]), seed, selectivity)
     return _curve(make, training, x, y, recipe.epochs)

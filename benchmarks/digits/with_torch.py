@@ -98,8 +98,8 @@ def _network(recipe: Any) -> nn.Module:
     return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
 
-def mnist_curve(data: Path, seed: int) -> Curve:
-    recipe = mnist.RECIPES["quick"]
+def mnist_curve(data: Path, seed: int, epochs: int) -> Curve:
+    recipe = mnist.RECIPES["quick"]._replace(epochs=epochs)
     x, y = _tensors(*mnist.read_images(data, "train"))
     x_test, y_test = _tensors(*mnist.read_images(data, "t10k"))
     # Every shift of every image as a view, so that one gather both fetches and shifts a batch.
