@@ -22,7 +22,7 @@ def verify(
 
     fitted = load_fitted(model)
     if not isinstance(fitted, Embedder):
-        raise SettingError(f"{model} gives no embeddings. Train one with --embedding 64.")
+        raise SettingError(f"{model} gives no embeddings. Train one with --embedding 128.")
     one, compared = fitted.encoder.read(first), fitted.encoder.read(others)
     if len(one) > 1:
         raise SettingError(f"Give one file to compare the others with, not the folder {first}.")

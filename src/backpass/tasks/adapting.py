@@ -19,7 +19,7 @@ from backpass.graph.elementwise import log, where
 from backpass.graph.tensor import Array, NDArray
 from backpass.settings import check_count, check_number
 from backpass.tasks.fitted import FittedModel
-from backpass.tasks.media.embedder import Embedder
+from backpass.tasks.media.embedder import Embedder, identity_means
 from backpass.tasks.saving import as_fitted, describe
 from backpass.train.trainer import Trainer
 
@@ -91,7 +91,8 @@ def _examples(model: FittedModel, data: Any, y: Any) -> tuple[Arrays, NDArray]:
     """The inputs of the rows that have answers, and the outputs that are wanted of them."""
     if isinstance(model, Embedder):
         inputs, identities = model.labelled(data, y)
-        return inputs, model.centres(model.network(*inputs), identities)
+        means = identity_means(model.network(*inputs), identities)
+        return inputs, means / np.linalg.norm(means, axis=1, keepdims=True)
     inputs = model.encoder.inputs(data)
     truth = model.truth(data, y, len(inputs[0]))
     if truth.unseen:

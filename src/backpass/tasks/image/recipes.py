@@ -116,8 +116,6 @@ def statistics(images: NDArray, outputs: int, settings: MediaSettings) -> nn.Seq
 
 
 RECIPES = {
-    "convolutional": Recipe(
-        convolutional, steps=1000, rate=5e-3, weight_decay=0.05, smoothing=0.05
-    ),
+    "convolutional": Recipe(convolutional, steps=800, rate=5e-3, weight_decay=0.05, smoothing=0.05),
     "statistics": Recipe(statistics, steps=1000, rate=5e-3, weight_decay=0.05, smoothing=0.05),
 }

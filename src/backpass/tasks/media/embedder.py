@@ -9,20 +9,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from backpass import losses, nn, optim
 from backpass.data.categories import category_keys
 from backpass.errors import DataError, SettingError
 from backpass.formats.node_rules import require
-from backpass.graph.tensor import Array, NDArray
+from backpass.graph.tensor import NDArray
 from backpass.tasks.fitted import FittedModel
 from backpass.tasks.media.encoder import MediaEncoder, label_table, one_each
 from backpass.tasks.scores import Score, area_under_curve
-from backpass.train import samplers
-from backpass.train.trainer import Trainer
 
 MOST_SAMPLES_PAIRED = 3000
-MARGIN = 1.0
-_BATCH_SIZE = 32
 
 
 @dataclass(repr=False, eq=False)
@@ -71,13 +66,6 @@ class Embedder(FittedModel):
         identities = category_keys(labels, keep_case=True).rank("dense").to_numpy()[rows]
         return self.encoder.inputs(data.take(rows)), identities.astype(np.int32)
 
-    @staticmethod
-    def centres(embeddings: NDArray, identities: NDArray) -> NDArray:
-        """For each sample, the direction of the mean of its identity."""
-        sums = np.zeros((identities.max() + 1, embeddings.shape[1]))
-        np.add.at(sums, identities, embeddings)
-        return sums[identities] / np.linalg.norm(sums[identities], axis=1, keepdims=True)  # type: ignore[no-any-return]
-
     def _own_parts(self) -> dict[str, Any]:
         return {"threshold": self.threshold and float(self.threshold)}
 
@@ -89,21 +77,11 @@ class Embedder(FittedModel):
         return {"threshold": threshold}
 
 
-def learn_triplets(
-    network: nn.Module, x: NDArray, identities: NDArray, steps: int, rate: float, seed: int
-) -> None:
-    def objective(model: nn.Module, batch: tuple[Array, ...]) -> Array:
-        anchor, alike, unlike = map(model, batch[:3])
-        return losses.triplet(anchor, alike, unlike, MARGIN)
-
-    batches = math.ceil(len(x) / _BATCH_SIZE)
-    epochs = math.ceil(steps / batches)
-    optimizer = optim.Adam(rate, schedule=optim.linear_decay(epochs * batches))
-    options: dict[str, Any] = {"batch_size": _BATCH_SIZE, "seed": seed, "progress": False}
-    trainer = Trainer(
-        network, None, optimizer, objective=objective, sampler=samplers.triplets, **options
-    )
-    trainer.train(x, identities, epochs)
+def identity_means(values: NDArray, identities: NDArray) -> NDArray:
+    """For each row, the mean of the rows of its identity."""
+    sums = np.zeros((identities.max() + 1, values.shape[1]))
+    np.add.at(sums, identities, values)
+    return sums[identities] / np.bincount(identities)[identities, None]  # type: ignore[no-any-return]
 
 
 def pair_distances(embeddings: NDArray, identities: NDArray) -> tuple[NDArray, NDArray]:

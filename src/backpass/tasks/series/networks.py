@@ -120,7 +120,7 @@ class Recurrent(nn.Module):
         return self.last(state[:, None], None)[0][:, 0], state
 
 
-RECIPES = {"fir": (FIR, (16, 16)), "recurrent": (Recurrent, (32,))}
+RECIPES = {"fir": (FIR, (16, 16)), "recurrent": (Recurrent, (16,))}
 """Each network, and the widths of its layers."""
 
 

@@ -38,10 +38,8 @@ from backpass.tasks.table.settings import check_shared_settings
 FEWEST_ROWS = 30
 USUAL_WINDOW = 34
 STEPS_ROLLED_OUT = 8
-STEPS = 4000
-RATE = 1e-2
-DECAY = 0.01
-BATCH = 32
+STEPS_FOR_A_THOUSAND_ROWS = 10_000
+_FIRST_STEP_WEIGHT = 3.0
 _MOST_ROWS_VALIDATED = 4096
 
 
@@ -197,14 +195,15 @@ class SeriesProblem:
 
 
 def _plan(rows: int, settings: SeriesSettings) -> Plan:
-    batch_size = settings.batch_size or BATCH
-    steps = STEPS * math.sqrt(rows / 1000)
+    batch_size = settings.batch_size or 32
+    steps = STEPS_FOR_A_THOUSAND_ROWS * min(rows / 1000, (rows / 1000) ** 0.25)
     return Plan(
         optim.AdamW(
-            settings.learning_rate or RATE, betas=(0.9, 0.99), weight_decay=DECAY, clip_norm=1.0
+            settings.learning_rate or 1e-2, betas=(0.9, 0.99), weight_decay=0.2, clip_norm=1.0
         ),
         settings.epochs or math.ceil(steps / math.ceil(rows / batch_size)),
         batch_size,
+        averaging=0.5,
         seed=settings.seed,
         progress=settings.progress,
     )
@@ -219,6 +218,7 @@ class _Examples:
         real = np.pad(
             ~np.isnan(series.values[: series.end, : series.forecast]), ((0, steps), (0, 0))
         )
+        self._emphasis = np.where(np.arange(steps) == 0, _FIRST_STEP_WEIGHT, 1)[:, None]
         self._scaled, self._answers = scaled, np.stack([scaled[:, : series.forecast], real], 1)
         self._origins = series.origins(window)
         self._before, self._after = np.arange(1 - window, 0), np.arange(steps)
@@ -231,16 +231,21 @@ class _Examples:
             spans = (self._before, self._after[:-1])
             return tuple(self._scaled[origins[chosen] + span] for span in spans if len(span))
 
-        answers = self._answers[origins + self._after].swapaxes(1, 2).reshape(len(origins), -1)
-        return Rows(inputs, answers, np.ones(len(origins)), folds)
+        answers = self._answers[origins + self._after].swapaxes(1, 2)
+        answers[:, 1] *= self._emphasis / self._emphasis.mean()
+        return Rows(inputs, answers.reshape(len(origins), -1), np.ones(len(origins)), folds)
 
 
 class _SquaredError(Head):
-    """Targets are the true values, and then 1 for each that is no gap."""
+    """Targets are the true values, and then their weights, which are 0 for gaps."""
 
     def loss(self, raw: Array, targets: Array) -> Array:
         width = raw.shape[1]
         return ((raw - targets[:, :width]) ** 2 * targets[:, width:]).mean(1)
+
+    def judge(self, raw: NDArray, targets: NDArray, shares: NDArray) -> NDArray:
+        """The root, lest one event that a member has never seen decide when all of them stop."""
+        return np.sqrt(super().judge(raw, targets, shares))
 
 
 def infer_encoder(table: Table, settings: SeriesSettings) -> SeriesEncoder:

@@ -55,6 +55,6 @@ def dense(spectra: NDArray, outputs: int, settings: MediaSettings) -> nn.Sequent
 
 
 RECIPES = {
-    "convolutional": Recipe(convolutional, steps=800, rate=5e-3, weight_decay=0.05, smoothing=0.05),
+    "convolutional": Recipe(convolutional, steps=600, rate=5e-3, weight_decay=0.05, smoothing=0.05),
     "dense": Recipe(dense, steps=2000, rate=3e-3, weight_decay=0.05, smoothing=0.05),
 }
