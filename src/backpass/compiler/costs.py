@@ -82,7 +82,7 @@ def _lanes_on_two_cores(kernel: Kernel, axis: int, lanes: int) -> int:
 
 
 def _cycles_beyond_the_cache(kernel: Kernel, axis: int | None, lanes: int) -> float:
-    """With rows in the lanes, a part cannot be less than a vector of rows, however large each is."""
+    """With rows in the lanes, no part is less than a vector of rows, however large each is."""
     if axis is None or not kernel.extents[axis].per_row:
         return 0.0
     sizes = [a.buffer.nbytes for a in kernel.reads() + kernel.writes() if axis in a.axes]

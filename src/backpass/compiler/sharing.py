@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias
 from backpass.compiler import costs
 from backpass.compiler.kernel import Access, Buffer, Extent, Index, Kernel, loads_in, volume
 
-_LINE_CROSSING = 16.0
+_LINE_CROSSING = 26.0
 _HANDOVER = 1100.0
 _LINE_FROM_MEMORY = 3.0
 _PREFETCH_OVERSHOOT = 4
