@@ -13,7 +13,7 @@ from backpass.explain.step import LayerTrace, Step
 from backpass.explain.subject import Loss, subject_of
 from backpass.explain.tables import Rows, Tabular
 
-_MOST_ROWS = 512
+_MOST_ROWS = 256
 _MOST_CELLS = 200_000
 _STEEPEST = {"sigmoid": 0.25, "tanh": 1.0}
 _FLAT = 0.05
@@ -90,7 +90,7 @@ class Health(Tabular):
 
 
 def health(model: Any, x: Any, y: Any = None, loss: Loss | None = None) -> Health:
-    """Check each layer on up to 512 rows. The arguments are those of `trace`."""
+    """Check each layer on up to 256 rows. The arguments are those of `trace`."""
     subject = subject_of(model, x, y, loss).labelled()
     cells = sum(math.prod(array.shape[1:]) for array in subject.inputs)
     subject = subject.sample(min(max(_MOST_CELLS // cells, 32), _MOST_ROWS))

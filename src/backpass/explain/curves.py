@@ -82,7 +82,7 @@ def _grid(subject: Subject, column: Column, points: int) -> tuple[NDArray, NDArr
     values, rows = values[known], rows[known]
     if len(values) > points:
         low, high = np.nanquantile(cells, [0.005, 0.995], method="nearest")
-        ranks = np.linspace(*np.searchsorted(values, [low, high]), points)
+        ranks = np.linspace(values.searchsorted(low), values.searchsorted(high), points)
         chosen = np.unique(ranks.round().astype(int))
         values, rows = values[chosen], rows[chosen]
     return rows, as_date(values) if column.parts[:1] == ("days",) else values

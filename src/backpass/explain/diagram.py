@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -101,7 +102,9 @@ def _first_member(layer: LayerTrace) -> LayerTrace:
         for each in layer.connections
     )
     arrays = {name: x for name, x in vars(layer).items() if isinstance(x, np.ndarray)}
-    own = {name: x[0] if name.startswith("bias") else x[:, 0] for name, x in arrays.items()}
+    own: dict[str, Any] = {
+        name: x[0] if name.startswith("bias") else x[:, 0] for name, x in arrays.items()
+    }
     return replace(layer, connections=connections, **own)
 
 

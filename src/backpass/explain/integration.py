@@ -15,7 +15,7 @@ from backpass.nn.module import Module
 
 TOLERANCE = 0.005
 _POINTS = 8
-_FIRST_STRETCHES = 4
+_FIRST_STRETCHES = 8
 _MOST_HALVINGS = 16
 _ROUNDING = 4
 

@@ -86,7 +86,8 @@ class Rules(Tabular):
             for at, condition in enumerate(rule.conditions):
                 lines.append(f"{'    and' if at else f'{number:2}.  if'} {condition['text']}")
             lead = "   then" if rule.conditions else f"{number:2}. otherwise"
-            lines.append(f"{lead} {self.target} = {rule.prediction}   ({rule.support})")
+            name = "" if self.target.isdecimal() else f"{self.target} = "
+            lines.append(f"{lead} {name}{rule.prediction}   ({rule.support})")
         return "\n".join(map(visible, [*lines, "", *self.remarks()]))
 
     def remarks(self) -> list[str]:
@@ -177,7 +178,7 @@ def _options(said: NDArray, are_classes: bool) -> tuple[NDArray, NDArray]:
         classes, counts = np.unique(said, return_counts=True)
         options = np.sort(classes[np.argsort(-counts, kind="stable")[:_MOST_ANSWERS]])
         return options, (said[:, None] != options).astype(np.float32)
-    options = np.linspace(*np.quantile(said, [0.03, 0.97]), _VALUES_TRIED)
+    options = np.linspace(np.quantile(said, 0.03), np.quantile(said, 0.97), _VALUES_TRIED)
     return options, (((said[:, None] - options) / (said.std() or 1)) ** 2).astype(np.float32)
 
 

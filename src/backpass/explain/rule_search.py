@@ -95,12 +95,12 @@ class Search:
         tree = grower.fit(self._design, np.maximum(gains, 0)).tree_
         totals = grower.decision_path(self._design).T @ gains
         regions: dict[int, Region] = {0: {}}
-        for node in np.flatnonzero(tree.children_left >= 0):
+        for node in np.flatnonzero(tree.children_left >= 0).tolist():
             feature, order = self._orders[tree.feature[node]]
             left, before = order <= tree.threshold[node], regions[node].get(feature, True)
             regions[tree.children_left[node]] = {**regions[node], feature: left & before}
             regions[tree.children_right[node]] = {**regions[node], feature: ~left & before}
-        for node in np.argsort(-totals.max(1), kind="stable")[:_PROPOSALS_SIMPLIFIED]:
+        for node in np.argsort(-totals.max(1), kind="stable")[:_PROPOSALS_SIMPLIFIED].tolist():
             if node and totals[node].max() > 0:
                 yield Draft(regions[node], int(totals[node].argmax()))
 

@@ -204,7 +204,7 @@ def trace(
     Args:
         model: Any network, estimator or loaded model. Dropout is off.
         x, y: Arrays for a network; raw data for the others, where `y` may be a column of it.
-        loss: For a network. By default softmax cross-entropy for labels, and else quadratic.
+        loss: For a network. By default cross-entropy for labels, and else quadratic.
         reduction: Whether the cost is the `"mean"` or the `"sum"` of the rows' losses.
     """
     if reduction not in ("mean", "sum"):

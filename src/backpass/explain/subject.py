@@ -11,7 +11,10 @@ import numpy as np
 
 from backpass import losses
 from backpass.errors import DataError, SettingError
+from backpass.explain.anatomy import Anatomy
+from backpass.explain.layers import find_layers
 from backpass.graph.elementwise import log
+from backpass.graph.indexing import one_hot
 from backpass.graph.tensor import Array, NDArray
 from backpass.nn.module import Module, as_network_array
 from backpass.settings import check_count
@@ -24,6 +27,7 @@ Inputs = tuple[NDArray, ...]
 
 _LEAST_PROBABILITY = 1e-30
 _SHARE_OF_CELLS_SWAPPED = 0.3
+_LOSS_AFTER = {"softmax": losses.kullback_leibler, "sigmoid": losses.cross_entropy}
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class Subject:
     columns: tuple[Column, ...]
     fitted: FittedModel | None = None
     own_loss: Loss | None = None
-    spread: NDArray | None = None
+    spread: NDArray | float = 1.0
 
     def __len__(self) -> int:
         return len(self.inputs[0])
@@ -97,8 +101,8 @@ class Subject:
         for column in self.columns:
             rows = np.flatnonzero(rng.random(count) < _SHARE_OF_CELLS_SWAPPED)
             donors = rng.integers(len(self), size=len(rows))
-            cells = self.inputs[column.array][np.ix_(donors, column.positions)]
-            made[column.array][np.ix_(rows, column.positions)] = cells
+            cells = self.inputs[column.array][donors[:, None], column.positions]
+            made[column.array][rows[:, None], column.positions] = cells
         return tuple(map(np.concatenate, zip(self.inputs, made, strict=True)))
 
     def outputs(self, inputs: Inputs | None = None) -> NDArray:
@@ -135,12 +139,7 @@ class Subject:
         if self.fitted is not None:
             standard = (outputs - np.array(self.fitted.baseline)) / self.spread
             return 0.5 * ((standard - targets) ** 2).sum(1)
-        if self.own_loss is not None:
-            return self.own_loss(outputs, targets)
-        are_labels = targets.dtype.kind != "f" and targets.ndim < outputs.ndim
-        if are_labels and outputs.shape[-1] > 1:
-            return losses.softmax_cross_entropy(outputs, targets)
-        return losses.quadratic(outputs, targets)
+        return (self.own_loss or losses.quadratic)(outputs, targets)
 
     def need_columns(self, purpose: str) -> None:
         if not self.columns:
@@ -190,7 +189,21 @@ def _of_network(network: Module, x: Any, y: Any, loss: Loss | None) -> Subject:
     if len(inputs) == 1 and inputs[0].ndim == 2:
         names = getattr(x, "columns", [f"x{at}" for at in range(inputs[0].shape[1])])
         columns = [Column(str(name), 0, (at,)) for at, name in enumerate(names)]
+    if loss is None and answers is not None:
+        loss = _usual_loss(Anatomy(network, inputs), answers)
     return Subject(network, inputs, answers, tuple(columns), own_loss=loss)
+
+
+def _usual_loss(anatomy: Anatomy, answers: NDArray) -> Loss:
+    """Quadratic, unless the answers are labels: then the cross-entropy that suits the outputs."""
+    output = anatomy.output
+    if answers.dtype.kind == "f" or answers.ndim >= output.ndim or output.shape[-1] == 1:
+        return losses.quadratic
+    ending = [each.function for each in find_layers(anatomy) if each.activation is output]
+    divergence = _LOSS_AFTER.get(ending[-1]) if ending else None
+    if divergence is None:
+        return losses.softmax_cross_entropy
+    return lambda outputs, labels: divergence(outputs, one_hot(labels, outputs.shape[-1]))
 
 
 def _of_fitted(fitted: FittedModel, data: Any, y: Any) -> Subject:

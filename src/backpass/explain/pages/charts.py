@@ -14,6 +14,7 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from backpass.explain.curves import Curve
@@ -26,9 +27,7 @@ BLUE, ORANGE, RED = "#2563c9", "#d9770b", "#be1e52"
 _LONGEST_LABEL = 24
 _MOST_LINES = 6
 _STYLE: Any = {
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(
-        "color", [BLUE, ORANGE, "#0f766e", RED, "#6d35c4", "#5b6675"]
-    ),
+    "axes.prop_cycle": cycler("color", [BLUE, ORANGE, "#0f766e", RED, "#6d35c4", "#5b6675"]),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.formatter.use_mathtext": False,

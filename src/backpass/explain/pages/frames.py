@@ -27,7 +27,7 @@ from backpass.explain.pages.notation import (
 )
 from backpass.explain.step import Connection
 
-_WEIGHTS_WRITTEN = 9
+_WEIGHTS_WRITTEN = 6
 
 
 @dataclass(frozen=True)
@@ -74,11 +74,7 @@ class Script:
         self.trained, self.costs = lesson.trained(lesson.updates)
         self.trained_step = self.trained.step()
         self.at_last = Diagram(self.trained_step)
-        subject = lesson.subject
-        self._is_quadratic = subject.fitted is None and (
-            subject.own_loss is losses.quadratic
-            or (subject.own_loss is None and self.targets.dtype.kind == "f")
-        )
+        self._is_quadratic = lesson.subject.own_loss is losses.quadratic
         last = self.batch.layers[self.batch.last]
         self._is_quadratic &= np.array_equal(last.activation, self.whole.outputs)
 

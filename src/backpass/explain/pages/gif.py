@@ -18,6 +18,7 @@ from backpass.explain.pages.scene import COLOURS, RADIUS, Label, Scene, Stage
 
 _MILLISECONDS_A_STEP = 3500
 _INCHES, _DRAWING = (12.0, 6.0), (0.01, 0.02, 0.52, 0.84)
+_TEXT_LEFT = 0.55
 _MOST_LINES = 13
 
 
@@ -37,6 +38,7 @@ def _maths(text: str) -> str:
 
 def _picture(stage: Stage, frame: Frame, scene: Scene) -> Image.Image:
     figure, tone = Figure(_INCHES, dpi=100), COLOURS[scene.tone]
+    canvas = FigureCanvasAgg(figure)
     figure.text(0.03, 0.91, frame.title, size=21, weight="bold", color=tone)
     _draw(figure.add_axes(_DRAWING), stage, scene)
     lines = [" = ".join(filter(None, (x.name, x.working, x.result))) for x in frame.lines]
@@ -44,8 +46,10 @@ def _picture(stage: Stage, frame: Frame, scene: Scene) -> Image.Image:
     written = [(law, 14, tone) for law in frame.laws] + [(x, 11.5, COLOURS["ink"]) for x in lines]
     pitch = min(0.085, 0.78 / len(written))
     for at, (text, size, colour) in enumerate(written):
-        figure.text(0.55, 0.79 - pitch * at, _maths(text), size=size, color=colour, parse_math=True)
-    canvas = FigureCanvasAgg(figure)
+        place = _TEXT_LEFT, 0.79 - pitch * at
+        drawn = figure.text(*place, _maths(text), size=size, color=colour, parse_math=True)
+        room = (0.99 - _TEXT_LEFT) * figure.bbox.width
+        drawn.set_fontsize(size * min(room / drawn.get_window_extent().width, 1))
     canvas.draw()  # type: ignore[no-untyped-call]
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
 

@@ -24,8 +24,8 @@ COLOURS = {
     "backward": "#be1e52",
     "update": "#6d35c4",
 }
-_COLUMN, _MARGIN, _ROOM = 240, 70, 360
-_NARROW_COLUMN, _LEAST_ROW = 200, 136
+_COLUMN, _NARROW_COLUMN, _MARGIN = 240, 225, 70
+_LEAST_ROW, _TALLEST_ROW = 136, 172
 _MOST_WEIGHTS_LABELLED = 9
 _PATHS_LISTED = 4
 _TONES = {"forward": "forward", "cost": "forward", "delta": "backward", "gradient": "backward"}
@@ -85,7 +85,7 @@ class Stage:
         below = min(max(x.inputs.shape[1] for _, x in inputs), most_inputs)
         tall = min(max(counts.values()), most)
         tall, below = (tall, below) if self._names.side_inputs else (max(tall, below), 0)
-        self._row = max(_LEAST_ROW, min(_ROOM // (tall + below), 180))
+        self._row = _TALLEST_ROW if tall + below <= 3 else _LEAST_ROW
         self._pitch = _COLUMN if len(layers) < 4 else _NARROW_COLUMN
         self._places = {
             at: self._column(self._names.numbers[at], count, 0, tall)
@@ -169,12 +169,15 @@ class Stage:
         starts, ends = self._starts(own), self._places[at]
         active = frame.layer is None or (own.source if frame.kind == "delta" else at) == frame.layer
         active &= frame.kind != "cost"
+        has_room = len(starts) * len(ends) <= _MOST_WEIGHTS_LABELLED
+        if self._names.side_inputs:
+            has_room = active and len(starts) * len(ends) <= 4
         largest = np.abs(connection.weight[: len(starts), : len(ends)]).max() or 1
         for source, unit in np.ndindex(len(starts), len(ends)):
             weight = float(connection.weight[source, unit])
             start, end = _shortened(starts[source], ends[unit])
             label = None
-            if len(starts) * len(ends) <= _MOST_WEIGHTS_LABELLED:
+            if has_room:
                 share = 0.5 if min(len(starts), len(ends)) == 1 else 0.3
                 share = 0.3 if self._names.side_inputs and own in self._inputs else share
                 place = _between(start, end, share)
@@ -182,7 +185,9 @@ class Stage:
                     place, number(weight), "ink" if shown is self._script.one else "update"
                 )
                 if active and frame.kind == "gradient":
-                    label = Label(place, number(connection.gradient[source, unit], 3), "backward")
+                    label = Label(
+                        place, number(float(connection.gradient[source, unit]), 3), "backward"
+                    )
             tone, width = (
                 "negative" if weight < 0 else "positive",
                 1.5 + 3.5 * abs(weight) / largest,

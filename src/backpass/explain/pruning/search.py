@@ -127,8 +127,8 @@ def prune(
     if validation is None:
         known, held_out = known.split(seed)
     else:
-        given = validation if isinstance(validation, tuple) else (validation, None)
-        held_out = subject_of(model, *given, loss).labelled()
+        rows, answers = validation if isinstance(validation, tuple) else (validation, None)
+        held_out = subject_of(model, rows, answers, loss).labelled()
     judges = [held_out, known.sample(_MOST_ROWS_JUDGED, seed)]
     floors = np.array([score(each, each.outputs()) for each in judges]) - tolerance - 1e-9
     job = _Job(_lessons(known, seed), judges, floors, seed, announce)

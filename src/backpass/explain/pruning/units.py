@@ -72,7 +72,7 @@ class Stack:
         """Zero the weights of units that have no way out, or that have no way in."""
         activations = self.activations(inputs)
         for at in range(len(self.layers) - 1):
-            constant = ~self.layers[at].weight.value.any(0)
+            constant = np.count_nonzero(self.layers[at].weight.value, axis=0) == 0
             if self.layers[at + 1].bias is not None:
                 self.silence(at, constant, activations[at].mean(0))
         for at in reversed(range(len(self.layers) - 1)):
@@ -100,7 +100,8 @@ class Stack:
         hidden = [self.alive(at) for at in range(len(self.layers) - 1)]
         hidden = [each if each.any() else np.arange(len(each)) == 0 for each in hidden]
         layers: list[nn.Module] = []
-        kept = itertools.pairwise([slice(None), *hidden, slice(None)])
+        masks: list[NDArray | slice] = [slice(None), *hidden, slice(None)]
+        kept = itertools.pairwise(masks)
         for each, (inputs, outputs) in zip(self.layers, kept, strict=True):
             weight = each.weight.value[inputs][:, outputs]
             dense = nn.Dense(*weight.shape, bias=each.bias is not None, dtype=weight.dtype)

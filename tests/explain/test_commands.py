@@ -1,0 +1,72 @@
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+import backpass as bp
+from backpass import explain
+
+
+def test_show_prints_the_trace_of_the_user_s_own_network(run):
+    own = ["--sizes", "2,3,1", "--activations", "relu,sigmoid", "--input", "1,2", "--target", "1"]
+    status, out, _ = run("show", *own, "--text")
+    assert status == 0 and "(relu)" in out and "(sigmoid)" in out
+
+
+def test_show_takes_saved_models(run, network, loan_files, tmp_path):
+    bp.save(network, tmp_path / "bare.safetensors")
+    model, data = loan_files
+    for arguments in ([tmp_path / "bare.safetensors"], [model], [model, "--data", data]):
+        assert run("show", *arguments, "-o", tmp_path / "walk.html")[0] == 0
+        assert "Equation 2" in (tmp_path / "walk.html").read_text("utf-8")
+
+
+def test_show_writes_a_gif_with_a_frame_a_step(run, tmp_path):
+    assert run("show", "neuron", "-o", tmp_path / "walk.gif")[0] == 0
+    with Image.open(tmp_path / "walk.gif") as animation:
+        assert animation.n_frames == 7
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["nonesuch"], "mazur, xor"),
+        (["--sizes", "2,x"], "numbers with commas"),
+        (["--sizes", "2,100000,1"], "at most 1,024"),
+        (["--sizes", "2,2", "--activations", "wiggle"], "sigmoid, tanh"),
+        (["xor", "--input", "1,2,3"], "needs 2 finite inputs"),
+        (["xor", "--data", "sample:iris"], "--data goes with"),
+        (["-o", "model.safetensors"], ".html"),
+    ],
+)
+def test_a_mistake_gives_one_message(run, arguments, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, _, err = run("show", *arguments)
+    assert status != 0 and words in f"{status} {err}"
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_report_without_answers_says_what_it_lacks(run, loan_files, loans, tmp_path):
+    loans.drop("granted")[:40].write_csv(tmp_path / "new.csv")
+    assert run("explain", loan_files[0], tmp_path / "new.csv", "-o", tmp_path / "a.html")[0] == 0
+    page = (tmp_path / "a.html").read_text("utf-8")
+    assert "There are no scores" in page and 'id="rules"' in page
+
+
+def test_the_report_on_images_has_saliency(spots):
+    page = explain.report(*spots).html
+    assert 'id="saliency"' in page and "100.00%" in page and "data:image/png" in page
+
+
+def test_a_missing_extra_gives_the_command_that_installs_it(tmp_path):
+    code = "import sys; sys.modules['jinja2'] = None; from backpass.cli import main; main(['show'])"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 1 and 'pip install ".[explain]"' in done.stderr
+
+
+def test_other_commands_do_not_load_it():
+    code = "import sys, backpass.cli; sys.exit('backpass.explain' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
