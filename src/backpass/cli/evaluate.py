@@ -18,6 +18,7 @@ def evaluate(
     history: Annotated[
         str | None, typer.Option(metavar="DATA", help="For a forecast: the rows before DATA.")
     ] = None,
+    query: options.Query = None,
     header: options.Header = None,
     sheet: options.Sheet = None,
     date_order: options.DateOrder = None,
@@ -29,7 +30,7 @@ def evaluate(
     reading = options.given(header=header, sheet=sheet, date_order=date_order, decimal=decimal)
     fitted = load_fitted(model)
     ahead = forecast_options(fitted, horizon=horizon, history=history)
-    score = fitted.evaluate(data, **reading, **ahead)
+    score = fitted.evaluate(options.source(data, query), **reading, **ahead)
     if as_json:
         print(json.dumps(score.to_json()))
         return

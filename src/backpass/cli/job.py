@@ -17,6 +17,7 @@ from backpass.settings import check_number
 from backpass.tasks.job import Job
 from backpass.tasks.saving import save
 from backpass.train.checkpoints import Checkpoints, digest
+from backpass.train.ranks import current_ranks
 
 _INTERRUPTED = 130
 
@@ -26,6 +27,8 @@ def long_job(output: Path | None, wanted: bool, every: float | None) -> Iterator
     """Checkpoints last until the block has ended well, so save the model within it."""
     if every is not None:
         check_number("--checkpoint-every", every, at_least=0)
+    if not current_ranks().is_first:
+        output, wanted = None, False
     job = Job(_checkpoints(output, every) if wanted else None, note)
     try:
         with job.running(), warnings.catch_warnings():

@@ -12,9 +12,13 @@ Data = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help="A CSV, xlsx or Parquet file; a folder of images or sounds; or sample:iris (or wine, "
+        help="A CSV, xlsx, Parquet or SQLite file; Parquet files such as 'parts/*.parquet'; a "
+        "postgresql:// address; a folder of images or sounds; or sample:iris (or wine, "
         "breast_cancer, digits, diabetes).",
     ),
+]
+Query = Annotated[
+    str | None, typer.Option(metavar="SQL", help="For a database: a SELECT, or a table's name.")
 ]
 Header = Annotated[
     bool | None,
@@ -48,6 +52,15 @@ Checkpoint = Annotated[
 CheckpointEvery = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="How often to; by default about every 5.")
 ]
+
+
+def source(data: str, query: str | None) -> Any:
+    """DATA as the library takes it."""
+    if query is None:
+        return data
+    from backpass.data import Query
+
+    return Query(data, query)
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,6 +25,7 @@ def predict(
     ] = None,
     horizon: options.Horizon = None,
     plot: options.Plot = None,
+    query: options.Query = None,
     header: options.Header = None,
     sheet: options.Sheet = None,
     date_order: options.DateOrder = None,
@@ -39,13 +40,16 @@ def predict(
     fitted = load_fitted(model)
     ahead = forecast_options(fitted, horizon=horizon, plot=plot)
     reading = options.given(header=header, sheet=sheet, date_order=date_order, decimal=decimal)
-    source = fitted.encoder.read(data, **reading)
-    keep = keep or getattr(source, "identifiers", None)
-    kept = source.columns(keep) if keep else {}
-    if ahead.pop("plot", None):
-        fitted.plot(source, plot, **ahead)  # type: ignore[attr-defined]
-    columns = fitted.predict_columns(source, **ahead)
-    kept = {f"{name} (input)" if name in columns else name: cells for name, cells in kept.items()}
-    write_predictions(kept | columns, sys.stdout if output is None else output)
+
+    def answers(source: Any) -> dict[str, Any]:
+        names = keep or getattr(source, "identifiers", None)
+        kept = source.columns(names) if names else {}
+        if ahead.pop("plot", None):
+            fitted.plot(source, plot, **ahead)  # type: ignore[attr-defined]
+        columns = fitted.predict_columns(source, **ahead)
+        return {f"{x} (input)" if x in columns else x: cells for x, cells in kept.items()} | columns
+
+    chunks = fitted.chunks(options.source(data, query), keep or (), **reading)
+    rows = write_predictions(map(answers, chunks), sys.stdout if output is None else output)
     if output is not None:
-        note(f"Wrote {counted(len(next(iter(columns.values()))), 'prediction')} to {output}.")
+        note(f"Wrote {counted(rows, 'prediction')} to {output}.")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 
+from backpass.passwords import without_passwords
+
 _VISIBLE = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)]}
 
 
@@ -20,4 +22,4 @@ def say(text: str = "") -> None:
 
 def note(text: str) -> None:
     """Progress or a remark, on standard error."""
-    print(inert(text), file=sys.stderr)
+    print(inert(without_passwords(text)), file=sys.stderr)

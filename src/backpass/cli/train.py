@@ -8,12 +8,13 @@ import typer
 
 from backpass.cli import kinds, options
 from backpass.cli.files import check_model_output, is_same
+from backpass.cli.ranks import on_all_ranks
 from backpass.cli.text import note, say
 from backpass.errors import SettingError
 from backpass.tasks.saving import save
 
 if TYPE_CHECKING:
-    from backpass.tasks.assess import Assessment, Problem
+    from backpass.tasks.assess import Assessment, OwnSplits, Problem
 
 _MOST_LINES_DESCRIBED = 100
 
@@ -26,6 +27,7 @@ Text = str | None
 Columns = list[str] | None
 
 
+@on_all_ranks()
 def train(
     context: typer.Context,
     data: options.Data,
@@ -103,6 +105,7 @@ def train(
     using: Annotated[Columns, _option("COLUMN", "Series: its past helps. Repeatable.")] = None,
     known: Annotated[Columns, _option("COLUMN", "Series: its future is known. Repeatable.")] = None,
     plot: options.Plot = None,
+    query: options.Query = None,
     header: options.Header = None,
     sheet: options.Sheet = None,
     date_order: options.DateOrder = None,
@@ -113,12 +116,13 @@ def train(
 ) -> None:
     """Train on DATA, score the result on rows it has not seen, and save it."""
     from backpass.cli.job import long_job
-    from backpass.data import Target, read_table
+    from backpass.data import Table, open_table
     from backpass.tasks.assess import assess
-    from backpass.tasks.table.problem import TableProblem
+    from backpass.tasks.table.problem import table_problem
     from backpass.tasks.table.settings import TableSettings
+    from backpass.train.ranks import current_ranks
 
-    def learn_from(problem: "Problem") -> None:
+    def learn_from(problem: "Problem | OwnSplits") -> None:
         _describe(problem)
         with long_job(output, checkpoint, checkpoint_every):
             assessment = assess(
@@ -130,20 +134,23 @@ def train(
                 seconds=time_budget,
                 announce=note,
             )
-            _finish(assessment, output, as_json)
+            if reports:
+                _finish(assessment, output, as_json)
 
-    if output is not None:
+    reports = current_ranks().is_first
+    if output is not None and reports:
         check_model_output(output, data, validation)
     if validation is not None and is_same(data, validation):
         raise SettingError("--validation needs rows of its own, and this is the training data.")
     if (kind := kinds.kind_to_train(context)) != "table":
         other = kinds.make_problem(kind, context.params, _widths(layers))
         learn_from(other)
-        if plot is not None:
+        if plot is not None and reports:
             other.plot(plot)  # type: ignore[attr-defined]
             note(f"Drew the forecasts in {plot}.")
         return
-    table = read_table(data, header=header, sheet=sheet)
+    opened = open_table(options.source(data, query), header=header, sheet=sheet)
+    table = opened if isinstance(opened, Table) else opened.first
 
     def columns(names: Columns) -> list[str]:
         """`a,b` is two columns, unless one has that very name."""
@@ -166,9 +173,10 @@ def train(
         decimal=decimal,
         seed=seed,
     )
-    problem = TableProblem(
-        table,
-        Target.infer(table, columns(target), task=task, decimal=decimal),
+    problem = table_problem(
+        opened,
+        columns(target),
+        task,
         settings,
         weights=weight,
         groups=group,
@@ -187,7 +195,7 @@ def _widths(text: Text) -> list[int] | None:
         raise SettingError(f"--layers takes widths such as 64,64, not {text!r}.") from None
 
 
-def _describe(problem: "Problem") -> None:
+def _describe(problem: "Problem | OwnSplits") -> None:
     lines = problem.describe()
     for line in lines[:_MOST_LINES_DESCRIBED]:
         note(line)

@@ -61,7 +61,7 @@ def open_table(
 ) -> Table | Stream:
     """Like `read_table`, but a large file or query gives a stream of chunks."""
     check_polars_runs()
-    if isinstance(source, Table | Stream):
+    if isinstance(source, Table):
         return source
     opened = _open(source, header, sheet, expected, stream_text)
     if isinstance(opened, Table):

@@ -15,14 +15,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from backpass.data import Table, Target, read_table
+from backpass.data import Query, Table, Target, open_table, read_table
 from backpass.data.table import Names
 from backpass.errors import DataError
 from backpass.graph.tensor import NDArray
 from backpass.nn.module import Module
 from backpass.settings import check_number
+from backpass.tasks.assess import every_row
 from backpass.tasks.heads import Loss
-from backpass.tasks.table.problem import TableProblem
+from backpass.tasks.table.problem import TableProblem, table_problem
 from backpass.tasks.table.settings import TableSettings
 
 MOST_SPARSE_CELLS = 1 << 27
@@ -69,10 +70,11 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         times: Any = None,
         validation: tuple[Any, ...] | None = None,
     ) -> Self:
-        """Learn from a data frame, an array or a file.
+        """Learn from a data frame, an array, a file or a `Query`.
 
         Args:
-            y: One answer a row, or several in columns; or the name of a column of `X`.
+            y: One answer a row, or several in columns; or the name of a column of `X`, with
+                which a file or query need not fit in memory.
             sample_weight: How much each row counts. A weight of 2 is as good as a repeated row.
             groups: Rows of one group, such as a patient, are held out together.
             times: The latest rows are the ones held out. This and the two before it are each
@@ -94,25 +96,19 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         if not (validation is None or (isinstance(validation, tuple) and 0 < len(validation) < 4)):
             raise DataError("validation must be (X, y) or (X, y, sample_weight).")
 
-        table = self._read(X, reset=True)
+        roles = {"weights": sample_weight, "groups": groups, "times": times}
+        by_name = all(isinstance(each, str | None) for each in (y, *roles.values()))
+        opened = (open_table if by_name else read_table)(self._read(X, reset=True))
+        if validation is not None:
+            roles["validation"] = (_dense(validation[0]), *validation[1:])
         if isinstance(y, str):
-            target, y = Target.infer(table, y, task=self._task, decimal=self.decimal), None
+            problem, y = table_problem(opened, y, self._task, settings, **roles), None
         else:
             y = self._checked_answers(y)
             target = Target.from_values(y, task=self._task)
-        if validation is not None:
-            validation = (_dense(validation[0]), *validation[1:])
-        problem = TableProblem(
-            table,
-            target,
-            settings,
-            y=y,
-            weights=sample_weight,
-            groups=groups,
-            times=times,
-            validation=validation,
-        )
-        self.model_ = problem.fit(np.arange(len(problem.cases)), seconds)
+            problem = TableProblem(read_table(opened), target, settings, y=y, **roles)
+        table, target = problem.table, problem.target
+        self.model_ = problem.fit(every_row(problem), seconds)
         self.decisions_ = [line.strip() for line in problem.describe()]
         self.n_features_in_ = len(table.names) - (len(target.names) if y is None else 0)
         if hasattr(self, "feature_names_in_"):
@@ -130,7 +126,7 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
     def _read(self, X: Any, *, reset: bool = False) -> Any:
         """Frames and files keep their columns' names and types. Arrays get the usual checks."""
         is_frame = isinstance(nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame)
-        if not (is_frame or isinstance(X, str | os.PathLike | Table)):
+        if not (is_frame or isinstance(X, str | os.PathLike | Table | Query)):
             X = _dense(X)
             X = X if isinstance(X, Sequence | Mapping | np.ndarray) else np.asarray(X)
             X = read_table(X)
@@ -139,7 +135,7 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
                     f"X has {len(X.names)} features, but {type(self).__name__} is expecting "
                     f"{self.n_features_in_} features as input."
                 )
-        return read_table(X) if reset else X
+        return X
 
     def _checked_answers(self, y: Any) -> Any:
         y = _dense(y)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -45,6 +45,27 @@ class OwnScoring(Protocol):
         """The score of models, each on the rows that it did not learn from."""
 
 
+@runtime_checkable
+class OwnSplits(Protocol):
+    """A problem with too many rows to list. Its parts stand for rows in `fit` and in `score`."""
+
+    everything: Any
+
+    @property
+    def is_timed(self) -> bool: ...
+
+    def describe(self) -> list[str]: ...
+
+    def splits(self, folds: int | None) -> tuple[Sequence[tuple[Sized, Sized]], str]:
+        """The parts to train and test on, for a holdout or for each fold, and how they came."""
+
+    def fit(self, rows: Any, seconds: float | None = None) -> FittedModel: ...
+
+
+def every_row(problem: Problem | OwnSplits) -> Any:
+    return problem.everything if isinstance(problem, OwnSplits) else np.arange(len(problem.cases))
+
+
 @dataclass(frozen=True)
 class Assessment:
     """
@@ -62,7 +83,7 @@ class Assessment:
 
 
 def assess(
-    problem: Problem,
+    problem: Problem | OwnSplits,
     *,
     folds: int | None = None,
     seed: int = 0,
@@ -76,10 +97,17 @@ def assess(
     By default the refit is skipped where the holdout was a small share of a large table.
     `seconds` is shared equally among the fits.
     """
-    cases = problem.cases
-    splits, method = _holdout(cases, seed) if folds is None else _folds(cases, folds, seed)
-    if refit is None and folds is None and splits and cases.times is None:
-        refit = len(splits[0][0]) < (1 - _SHARE_NOT_WORTH_A_REFIT) * len(cases)
+    if folds is not None:
+        check_count("folds", folds, at_least=2)
+    everything = every_row(problem)
+    splits: Sequence[tuple[Any, Any]]
+    if isinstance(problem, OwnSplits):
+        (splits, method), is_timed = problem.splits(folds), problem.is_timed
+    else:
+        cases, is_timed = problem.cases, problem.cases.times is not None
+        splits, method = _holdout(cases, seed) if folds is None else _folds(cases, folds, seed)
+    if refit is None and folds is None and splits and not is_timed:
+        refit = len(splits[0][0]) < (1 - _SHARE_NOT_WORTH_A_REFIT) * len(everything)
     refit = (keep_model and (refit is not False or len(splits) != 1)) or not splits
     if seconds is not None:
         seconds = check_number("time_budget", seconds, above=0) / (len(splits) + refit)
@@ -89,7 +117,7 @@ def assess(
         stage = f"Fold {number} of {len(splits)}: training" if folds else "Training"
         announce(f"{stage} on {len(train):,} rows, with {len(test):,} held out")
         model = problem.fit(train, seconds)
-        if isinstance(problem, OwnScoring):
+        if isinstance(problem, OwnScoring | OwnSplits):
             trials.append((model, test))
             continue
         baseline = np.tile(model.baseline, (len(test), 1))
@@ -101,8 +129,8 @@ def assess(
         held_out = cases.take(test)
         score = score_outputs(model.target, outputs, held_out.answers, baseline, held_out.weights)
     if refit:
-        announce(f"Training on all {len(cases):,} rows")
-        model = problem.fit(np.arange(len(cases)), seconds)
+        announce(f"Training on all {len(everything):,} rows")
+        model = problem.fit(everything, seconds)
     return Assessment(model if keep_model else None, score, method, refit)
 
 
@@ -130,22 +158,34 @@ def _holdout(cases: Cases, seed: int) -> tuple[list[Split], str]:
     units = cases.count_units()
     if len(cases) < FEWEST_ROWS_SCORED or (units < HOLDOUT_PARTS and cases.units is cases.twins):
         return [], "too few different rows to hold any out"
-    parts = max(min(max(HOLDOUT_PARTS, len(cases) // MOST_ROWS_HELD_OUT), units), 2)
+    parts = holdout_parts(len(cases), units)
     splits = [_split(cases, cases.folds(parts, seed), parts - 1)]
-    if cases.times is not None:
-        return splits, "the latest rows"
-    return splits, "held out at random" if cases.groups is None else "whole groups held out"
+    return splits, describe_split(None, cases.groups is not None, cases.times is not None)
+
+
+def holdout_parts(rows: int, units: int) -> int:
+    """The holdout is one of this many parts."""
+    return max(min(max(HOLDOUT_PARTS, rows // MOST_ROWS_HELD_OUT), units), 2)
+
+
+def describe_split(folds: int | None, by_group: bool, by_time: bool) -> str:
+    if folds is None:
+        in_any_order = "whole groups held out" if by_group else "held out at random"
+        return "the latest rows" if by_time else in_any_order
+    if by_time:
+        return f"{folds} stretches of time, each predicted from the rows before it"
+    return f"{folds}-fold cross-validation{' by group' if by_group else ''}"
 
 
 def _folds(cases: Cases, count: int, seed: int) -> tuple[list[Split], str]:
-    check_count("folds", count, at_least=2)
+    method = describe_split(count, cases.groups is not None, cases.times is not None)
     if cases.times is not None:
         stretches = cases.folds(count + 1, seed)
         splits = [_split(cases, stretches, fold) for fold in range(1, count + 1)]
-        return splits, f"{count} stretches of time, each predicted from the rows before it"
+        return splits, method
     folds = cases.folds(count, seed)
     splits = [_split(cases, folds, fold) for fold in range(count)]
-    return splits, f"{count}-fold cross-validation{'' if cases.groups is None else ' by group'}"
+    return splits, method
 
 
 def _split(cases: Cases, folds: NDArray, fold: int) -> Split:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
@@ -16,7 +17,7 @@ from backpass.formats.network import SavedNetwork, describe_network
 from backpass.formats.node_rules import require
 from backpass.graph.tensor import ROWS, NDArray
 from backpass.nn.module import InputSpec, Module
-from backpass.tasks.scores import Score, score_outputs
+from backpass.tasks.scores import Score, Tally
 
 ENCODERS = {
     "table": ("backpass.tasks.table.encoder", "TableEncoder"),
@@ -31,6 +32,7 @@ USES = {
 }
 """The subclass for each `use`, where a model does something other than answer each row."""
 
+_NO_ANSWERS = "No row has an answer, so there is nothing to score."
 _FEWEST_ROWS_RUN = 65
 """Fewer rows would each get a program of their own, which costs a compile and rounds otherwise."""
 
@@ -93,7 +95,20 @@ class FittedModel:
 
     def outputs(self, data: Any, **options: Any) -> NDArray:
         """What `network` gives for raw data. The options say how to read it, such as `sheet=`."""
-        inputs = self.encoder.inputs(self.encoder.read(data, **options))
+        parts = [self.run(self.encoder.inputs(chunk)) for chunk in self.chunks(data, **options)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def chunks(self, data: Any, keep: Sequence[str] = (), **options: Any) -> Iterable[Any]:
+        """The data as the encoder reads it: a large table bit by bit, and all else in one piece.
+
+        `keep` names columns whose cells are wanted as they were written.
+        """
+        if hasattr(self.encoder, "read_chunks"):
+            return self.encoder.read_chunks(data, keep, **options)  # type: ignore[no-any-return]
+        return [self.encoder.read(data, **options)]
+
+    def run(self, inputs: Sequence[NDArray]) -> NDArray:
+        """What `network` gives for the encoder's arrays."""
         rows = len(inputs[0])
         if 0 < rows < _FEWEST_ROWS_RUN and all(array.ndim == 2 for array in inputs):
             inputs = tuple(array[np.arange(_FEWEST_ROWS_RUN) % rows] for array in inputs)
@@ -125,22 +140,28 @@ class FittedModel:
 
     def evaluate(self, data: Any, y: Any = None, **options: Any) -> Score:
         """Score the model on data that holds its own answers, or on data and `y`."""
-        data = self.encoder.read(data, **options)
-        outputs = self.outputs(data)
-        truth = self.truth(data, y, len(outputs))
-        rows = truth.present
-        score = score_outputs(self.target, outputs[rows], truth.values[rows], self.baseline)
-        return score.with_exceptions(truth.missing, truth.unseen)
+        tally, missing, unseen = Tally(self.target), 0, Counter[str]()
+        whole = () if y is None else [self.encoder.read(data, **options)]
+        for chunk in whole or self.chunks(data, **options):
+            outputs = self.outputs(chunk)
+            truth = self.truth(chunk, y, len(outputs), may_be_empty=True)
+            missing += truth.missing
+            unseen.update(truth.unseen)
+            if (rows := truth.present).any():
+                tally += Tally.of(self.target, outputs[rows], truth.values[rows], self.baseline)
+        if not tally.rows:
+            raise DataError(_NO_ANSWERS)
+        return tally.score().with_exceptions(missing, dict(unseen))
 
-    def truth(self, data: Any, y: Any, rows: int) -> EncodedTarget:
+    def truth(self, data: Any, y: Any, rows: int, may_be_empty: bool = False) -> EncodedTarget:
         """The right answers for data that has been read: its own, or else `y`."""
         truth = (
             self.encoder.answers(data, self.target) if y is None else self.target.encode_values(y)
         )
         if len(truth.values) != rows:
             raise DataError(f"The data has {rows} rows, but y has {len(truth.values)}.")
-        if not truth.present.any():
-            raise DataError("No row has an answer, so there is nothing to score.")
+        if not (may_be_empty or truth.present.any()):
+            raise DataError(_NO_ANSWERS)
         return truth
 
     def _answers(self, outputs: NDArray) -> NDArray:

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
 from backpass.train.checkpoints import Checkpoints, State, digest, labelled, with_label
+from backpass.train.ranks import current_ranks
 
 if TYPE_CHECKING:
     from backpass.nn.module import Module
@@ -73,17 +74,23 @@ class Stage:
         self._name = functools.cache(lambda: digest(identity()))
 
     def resume(self) -> None:
+        """Under MPI, only the job of rank 0 has checkpoints."""
+        state = current_ranks().from_first(self._load())
+        if state is not None:
+            for label, part in self._parts.items():
+                part.set_state(with_label(label, state))
+
+    def _load(self) -> State | None:
         job, checkpoints = self._job, self._job.checkpoints
         if checkpoints is None or not checkpoints.files():
-            return
+            return None
         state = checkpoints.load(self._name())
         if state is not None:
             job.announce(f"Resuming from {checkpoints.folder}.")
             job.unclaimed = False
-            for label, part in self._parts.items():
-                part.set_state(with_label(label, state))
         elif job.unclaimed:
             job.announce(f"Starting afresh: {checkpoints.folder} holds no checkpoint of this.")
+        return state
 
     def keep(self, *, finished: bool) -> None:
         """Save if it is time to. Once a job is long, the end of a stage is always kept."""

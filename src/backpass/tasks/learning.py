@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from backpass.train.checkpoints import State, labelled, with_label
 from backpass.train.dataset import Dataset
 from backpass.train.history import History
 from backpass.train.progress import ProgressBar
+from backpass.train.ranks import current_ranks
 from backpass.train.trainer import Trainer
 
 ROWS_AT_ONCE = 1 << 15
@@ -58,6 +59,31 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.answers)
+
+
+class StreamedRows(Protocol):
+    """Samples that are too many to list, and so come a round at a time."""
+
+    @property
+    def identity(self) -> str:
+        """A digest of them all."""
+
+    @property
+    def example(self) -> Rows: ...
+
+    def __len__(self) -> int: ...
+
+    def rounds(self, plan: Plan, first: int) -> Iterator[tuple[Rows, NDArray, int]]:
+        """From the `first` round on: this rank's rows, their places in the round, and its size."""
+
+
+class _Round(NamedTuple):
+    """This rank's arrays and where they stand among the round's rows, if not in rank order."""
+
+    arrays: tuple[Any, Any, NDArray]
+    rows: int
+    passes: int = 1
+    numbers: NDArray | None = None
 
 
 @dataclass(frozen=True)
@@ -163,13 +189,15 @@ class _MemberLoss:
         return where(held_out, 0, each.reshape(rows, members)).mean(1)
 
 
-def learn(body: Module, head: Head, rows: Rows, validation: Rows | None, plan: Plan) -> Outcome:
+def learn(
+    body: Module, head: Head, rows: Rows | StreamedRows, validation: Rows | None, plan: Plan
+) -> Outcome:
     """Train `body` in place. With `validation`, keep its best checkpoint and calibrate `head`."""
-    started, job = monotonic(), current_job()
+    started, job, ranks = monotonic(), current_job(), current_ranks()
     schedule = _Schedule()
     optimizer = dataclasses.replace(plan.optimizer, schedule=schedule)
     options: dict[str, Any] = {"batch_size": plan.batch_size, "seed": plan.seed, "progress": False}
-    trainer = Trainer(body, _MemberLoss(head), optimizer, **options)
+    trainer = Trainer(body, _MemberLoss(head), optimizer, ranks=ranks, **options)
     judge = _Judge(body, head, validation, plan)
     outcome = Outcome()
     place = _Place(outcome)
@@ -182,19 +210,20 @@ def learn(body: Module, head: Head, rows: Rows, validation: Rows | None, plan: P
     stage.resume()
     origin = started - place.seconds
     deadline = origin + (math.inf if plan.seconds is None else plan.seconds)
-    bar = ProgressBar(plan.progress, plan.epochs, outcome.history)
+    bar = ProgressBar(ranks.is_first and plan.progress, plan.epochs, outcome.history)
     durations: list[float] = []
     try:
         started, rounds = monotonic(), _rounds(rows, head, plan, place.rounds)
         while not place.ended:
-            (x, y, weights), passes = next(rounds)
-            epochs, done = passes * len(weights) / len(rows), place.done
+            (x, y, weights), count, passes, numbers = next(rounds)
+            epochs, done = passes * count / len(rows), place.done
             end = done + epochs / plan.epochs
             if len(durations) > 1:  # The first round includes the compile.
                 rounds_left = (deadline - started) / min(durations[-2:])
                 end = max(end, done + (1 - done) / max(rounds_left // 1, 1))
-            schedule.cover(done, end, trainer.steps, passes * -(-len(weights) // plan.batch_size))
-            loss = trainer.train(x, y, passes, sample_weight=weights).loss[-1]
+            end = ranks.from_first(end)  # Each rank has a clock of its own.
+            schedule.cover(done, end, trainer.steps, passes * -(-count // plan.batch_size))
+            loss = trainer.train(x, y, passes, sample_weight=weights, row_numbers=numbers).loss[-1]
             place.rounds, place.done, place.epochs = place.rounds + 1, end, place.epochs + epochs
             place.ended = end >= plan.stop_at - 1e-9 or monotonic() >= deadline
             if place.ended or end - max(outcome.reached, default=0) >= 0.75 / CHECKPOINTS:
@@ -203,6 +232,7 @@ def learn(body: Module, head: Head, rows: Rows, validation: Rows | None, plan: P
                 outcome.reached.append(end)
                 judge.checkpoint(outcome)
                 place.ended |= _has_stalled(outcome, plan)
+            place.ended = ranks.from_first(place.ended)
             bar.update(end * plan.epochs)
             durations.append(monotonic() - started)
             started += durations[-1]
@@ -231,29 +261,35 @@ def _arrays(rows: Rows, head: Head, chosen: NDArray) -> tuple[Any, Any, NDArray]
     return rows.inputs(chosen), truth, rows.weights[chosen]
 
 
-def _rounds(
-    rows: Rows, head: Head, plan: Plan, first: int
-) -> Iterator[tuple[tuple[Any, Any, NDArray], int]]:
-    """Data for the trainer, and how many passes to make over it, from the `first` round on."""
+def _rounds(rows: Rows | StreamedRows, head: Head, plan: Plan, first: int) -> Iterator[_Round]:
+    """Data for the trainer, from the `first` round on."""
+    if not isinstance(rows, Rows):
+        for own, numbers, count in rows.rounds(plan, first):
+            yield _Round(_arrays(own, head, np.arange(len(own))), count, numbers=numbers)
+        return
+    share = current_ranks().share
     pieces = -(-len(rows) // max(ROWS_AT_ONCE, plan.batch_size))
     if pieces == 1:
-        everything = _arrays(rows, head, np.arange(len(rows)))
+        everything = _arrays(rows, head, np.arange(len(rows))[share(len(rows))])
         passes = min(-(-plan.epochs // CHECKPOINTS), max(_MOST_ROWS_A_ROUND // len(rows), 1))
         passes = 1 if plan.seconds is not None else passes
         for done in range(first * passes, plan.epochs, passes):
-            yield everything, min(passes, plan.epochs - done)
+            yield _Round(everything, len(rows), min(passes, plan.epochs - done))
         return
     rng = np.random.default_rng(plan.seed)
     epochs = (np.array_split(rng.permutation(len(rows)), pieces) for _ in range(plan.epochs))
     for chosen in itertools.islice(itertools.chain.from_iterable(epochs), first, None):
-        yield _arrays(rows, head, chosen), 1
+        yield _Round(_arrays(rows, head, chosen[share(len(chosen))]), len(chosen))
 
 
 def _identity(
-    trainer: Trainer, head: Head, rows: Rows, validation: Rows | None, plan: Plan
+    trainer: Trainer, head: Head, rows: Rows | StreamedRows, validation: Rows | None, plan: Plan
 ) -> Iterator[Any]:
     """All that decides a training, apart from its first weights."""
     yield dataclasses.replace(plan, progress=None)
+    if not isinstance(rows, Rows):
+        yield rows.identity
+        rows = rows.example
     yield trainer.fingerprint(Dataset.of(*_arrays(rows, head, np.arange(1)), trainer.model.dtype))
     for each in [rows] if validation is None else [rows, validation]:
         yield len(each)

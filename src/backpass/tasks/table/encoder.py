@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from backpass.data import EncodedTarget, Schema, Table, Target
+from backpass.data.chunks import Stream
+from backpass.data.columns import NumberColumn
 from backpass.data.table import Names
+from backpass.errors import DataError
 from backpass.graph.tensor import NDArray
 from backpass.graph.trace import FLOAT64, INT32
 from backpass.nn.module import InputSpec
@@ -49,6 +52,38 @@ class TableEncoder:
             return source
         table = self.schema.read(source, header=header, sheet=sheet)
         return SpelledTable(table, date_order, decimal)
+
+    def read_chunks(
+        self,
+        source: Any,
+        keep: Sequence[str] = (),
+        *,
+        header: bool | None = None,
+        sheet: str | int | None = None,
+        date_order: str | None = None,
+        decimal: str | None = None,
+    ) -> Iterator[SpelledTable]:
+        """Like `read`, with a large table in chunks. The columns in `keep` stay as written."""
+        if isinstance(source, SpelledTable):
+            yield source
+            return
+        opened = self.schema.open(source, header=header, sheet=sheet)
+        for table in [opened] if isinstance(opened, Table) else self._chunks(opened, keep):
+            yield SpelledTable(table, date_order, decimal)
+
+    def _chunks(self, stream: Stream, keep: Sequence[str]) -> Iterator[Table]:
+        from backpass.data.survey import plain_numbers
+
+        first, matches = stream.first, self.schema.match(stream.first)
+        numbers = {matches[x.name] for x in self.schema.columns if isinstance(x, NumberColumn)}
+        marks = plain_numbers(first, but_for=[*{*first.names} - numbers, *first.find_all(keep)])
+        for _, chunk in stream.chunks(marks):
+            if self.schema.match(chunk) != matches:
+                raise DataError(
+                    f"{chunk.place(0)}: from about here on, other columns are empty than above, "
+                    "so they cannot be matched by position. Give the columns as in training."
+                )
+            yield chunk
 
     def inputs(self, data: SpelledTable) -> tuple[NDArray, ...]:
         """An array that would have no columns is left out."""

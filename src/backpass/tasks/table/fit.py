@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from backpass.nn.module import Module
 from backpass.tasks.fitted import FittedModel
 from backpass.tasks.heads import ClassHead, Head, make_head
 from backpass.tasks.job import current_job
-from backpass.tasks.learning import Outcome, Rows, learn
+from backpass.tasks.learning import Outcome, Rows, StreamedRows, learn
 from backpass.tasks.splits import KEPT, Cases
 from backpass.tasks.table import recipe
 from backpass.tasks.table.encoder import TableEncoder
@@ -55,9 +55,12 @@ def fit_encoded(
     validation: Encoded | None,
     settings: TableSettings,
     seconds: float | None,
+    streamed: Callable[[Features], StreamedRows] | None = None,
+    rows_given: int = 0,
 ) -> FittedModel:
+    """`streamed` gives the rows to learn from, if `data` is only a sample of `rows_given`."""
     started = time.monotonic()
-    rows_given = len(data.cases)
+    rows_given = rows_given or len(data.cases)
     baseline = make_head(target, data.cases.answers, data.cases.weights, settings.loss).baseline
     if callable(settings.loss):  # Its outputs need not be probabilities that Bayes' rule can shift.
         data = _with_class_weights(data, target, settings)
@@ -67,7 +70,7 @@ def fit_encoded(
     summary = data.take(_some(everything, _MOST_ROWS_SUMMARISED, settings.seed))
     counts = encoder.schema.category_counts
     features = recipe.make_features(summary.inputs, summary.cases.weights, counts, settings)
-    folds = _validation_folds(data.cases, settings) if validation is None else None
+    folds = _validation_folds(data.cases, settings) if validation is None and not streamed else None
     head = _head(target, data.cases, settings, folds is not None or validation is not None)
 
     def new_body() -> Module:
@@ -76,15 +79,15 @@ def fit_encoded(
         )
 
     body = new_body()
-    plan = recipe.make_plan(body, len(everything), settings)
+    kept = np.full(len(everything), KEPT, np.int32)
+    all_rows = streamed(features) if streamed else data.for_learning(features, everything, kept)
+    plan = recipe.make_plan(body, len(all_rows), settings)
 
     def assemble(body: Module, outcome: Outcome) -> FittedModel:
         training = {"rows": rows_given, "seed": int(settings.seed), **outcome.to_json()}
         return FittedModel(encoder, target, TableNetwork(features, body, head), baseline, training)
 
     current_job().assemble = assemble
-    kept = np.full(len(everything), KEPT, np.int32)
-    all_rows = data.for_learning(features, everything, kept)
     is_trial = folds is not None and not _members_take_turns(data.cases, settings)
     if seconds is not None:
         seconds = max(seconds - (time.monotonic() - started), 0) / (1 + is_trial)

@@ -9,7 +9,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from backpass.graph.tensor import NDArray
 from backpass.tasks.assess import describe_split, holdout_parts
 from backpass.tasks.fitted import FittedModel
 from backpass.tasks.learning import ROWS_AT_ONCE, Plan, Rows
-from backpass.tasks.scores import Score
+from backpass.tasks.scores import Score, Tally
 from backpass.tasks.splits import KEPT, Cases
 from backpass.tasks.table.features import Features
 from backpass.tasks.table.fit import MOST_ROWS_VALIDATED, Encoded, fit_encoded
@@ -36,7 +36,6 @@ from backpass.tasks.table.problem import TableProblem
 from backpass.tasks.table.rows import recur_by_chance
 from backpass.tasks.table.settings import TableSettings
 from backpass.tasks.table.stored import Part, Store, end_to_end
-from backpass.tasks.tally import Tally
 from backpass.train.checkpoints import digest
 from backpass.train.ranks import current_ranks
 
@@ -56,7 +55,9 @@ def problem_of_stream(
         labels.update(first.find_all(target) or first.names[-1:])
     found = survey_stream(stream, labels, current_ranks())
     answers = Target.infer(found.sample, target, task=task, decimal=settings.decimal)
-    sample = TableProblem(found.sample, answers, settings, is_sample=bool(found.sample.whole), **roles)
+    sample = TableProblem(
+        found.sample, answers, settings, is_sample=bool(found.sample.whole), **roles
+    )
     if found.sample.whole is None:
         return sample
     return LargeTableProblem(sample, found, roles.get("groups"), roles.get("times"))
@@ -164,11 +165,16 @@ class LargeTableProblem:
             learned, validation = self._hold_out(rows)
         summary = self._totals.with_true_shares(self._draw(learned, ROWS_AT_ONCE))
         streamed = functools.partial(_StoredRows, learned, self._totals, summary)
-        model = fit_encoded(
-            self.encoder, self.target, summary, validation, self.settings, seconds, streamed
+        return fit_encoded(
+            self.encoder,
+            self.target,
+            summary,
+            validation,
+            self.settings,
+            seconds,
+            streamed,
+            len(rows),
         )
-        model.training["rows"] = len(rows)
-        return model
 
     def _hold_out(self, rows: Part) -> tuple[Part, Encoded | None]:
         keys = self._some_keys[rows.holds(self._some_keys)]

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from backpass.data import EncodedTarget, Schema, Table, Target
 from backpass.data.categories import category_keys
+from backpass.data.chunks import Stream
 from backpass.data.columns import NumberColumn
 from backpass.data.dates import read_dates
 from backpass.data.frames import read_targets
 from backpass.data.infer import holds_dates
+from backpass.data.table import Names
 from backpass.data.wording import counted, quote, quote_all
 from backpass.errors import DataError, SettingError
 from backpass.graph.tensor import NDArray
@@ -23,6 +25,21 @@ from backpass.tasks.table.encoder import SpelledTable, TableEncoder
 from backpass.tasks.table.fit import Encoded, fit_encoded
 from backpass.tasks.table.rows import find_twins
 from backpass.tasks.table.settings import TableSettings
+
+if TYPE_CHECKING:
+    from backpass.tasks.table.large import LargeTableProblem
+
+
+def table_problem(
+    opened: Table | Stream, target: Names, task: str | None, settings: TableSettings, **roles: Any
+) -> TableProblem | LargeTableProblem:
+    """For a table that holds its own answers. A stream's `roles` must be names of columns."""
+    if isinstance(opened, Stream):
+        from backpass.tasks.table.large import problem_of_stream
+
+        return problem_of_stream(opened, target, task, settings, **roles)
+    answers = Target.infer(opened, target, task=task, decimal=settings.decimal)
+    return TableProblem(opened, answers, settings, **roles)
 
 
 class TableProblem:
@@ -34,6 +51,7 @@ class TableProblem:
             weights or groups gives no feature.
         validation: Rows on which to choose the checkpoint and calibrate, as `(data,)` if they
             hold their answers, or as `(data, y)` or `(data, y, weights)`.
+        is_sample: Whether the table only stands for a larger one, and will not itself be fitted.
     """
 
     def __init__(
@@ -47,6 +65,7 @@ class TableProblem:
         groups: Any = None,
         times: Any = None,
         validation: tuple[Any, ...] | None = None,
+        is_sample: bool = False,
     ) -> None:
         if groups is not None and times is not None:
             raise SettingError("Split by group or by time, not by both.")
@@ -61,53 +80,60 @@ class TableProblem:
             name = both.pop()
             raise SettingError(f"Column {quote(name)} is the target, and also {self._roles[name]}.")
         self._validation = validation
-        self._weight_column = weights if isinstance(weights, str) else None
+        self.weight_column = weights if isinstance(weights, str) else None
         if y is None:
             self._truth = target.encode(table, decimal=settings.decimal)
         else:
             self._truth = target.encode_values(y)
-        all_weights = self._weights(table, self._truth, weights)
+        all_weights = self._scaled_weights(table, self._truth, weights)
         self._rows = rows = np.flatnonzero(all_weights)
         self.encoder, self._inputs = self._encode(rows)
         self.cases = Cases(
             self._truth.values[rows],
             all_weights[rows],
-            find_twins(self._inputs),
+            rows if is_sample else find_twins(self._inputs),
             None if groups is None else self._groups(groups)[rows],
             None if times is None else self._times(times),
         )
 
+    @property
+    def encoded(self) -> Encoded:
+        return Encoded(self._inputs, self.cases)
+
     def describe(self) -> list[str]:
+        rows, missing = len(self.table), self._truth.missing
+        return self.sentences(self.encoder.schema, rows, missing, rows - missing - len(self._rows))
+
+    def sentences(self, schema: Schema, rows: int, missing: int, weightless: int) -> list[str]:
         table = self.table
-        size = f"{counted(len(table), 'row')} and {counted(len(table.names), 'column')}"
+        size = f"{counted(rows, 'row')} and {counted(len(table.names), 'column')}"
         lines = [f"Read {size} from {table.source}.", *table.notes, *self.target.describe()]
-        if missing := self._truth.missing:
+        if missing:
             lines.append(f"Left out {counted(missing, 'row')} with no target.")
-        if weightless := len(table) - missing - len(self._rows):
+        if weightless:
             lines.append(f"Left out {counted(weightless, 'row')} of weight 0.")
         if copies := len(self._rows) - len(np.unique(self.cases.twins)):
             lines.append(f"{counted(copies, 'repeated row')} will stay with the first of its kind.")
-        schema = self.encoder.schema
         described = zip(schema.columns, schema.describe(), strict=True)
         return lines + [
             f"  {line}" for column, line in described if column.name not in self._target_names
         ]
 
     def take(self, rows: NDArray) -> SpelledTable:
-        return self._spelled(self.table.take(self._rows[rows]))
+        return self.spelled(self.table.take(self._rows[rows]))
 
     def fit(self, rows: NDArray, seconds: float | None = None) -> FittedModel:
         encoder, inputs, cases = self.encoder, self._inputs, self.cases
         if len(rows) < len(cases):
             encoder, inputs = self._encode(self._rows[rows])
             cases = cases.take(rows)
-        validation = (
-            None if self._validation is None else self._held_out(encoder, *self._validation)
-        )
-        data = Encoded(inputs, cases)
+        data, validation = Encoded(inputs, cases), self.own_validation(encoder)
         return fit_encoded(encoder, self.target, data, validation, self.settings, seconds)
 
-    def _spelled(self, table: Table) -> SpelledTable:
+    def own_validation(self, encoder: TableEncoder) -> Encoded | None:
+        return None if self._validation is None else self._held_out(encoder, *self._validation)
+
+    def spelled(self, table: Table) -> SpelledTable:
         return SpelledTable(table, self.settings.date_order, self.settings.decimal)
 
     def _encode(self, rows: NDArray) -> tuple[TableEncoder, tuple[NDArray, ...]]:
@@ -129,25 +155,31 @@ class TableProblem:
             for column in schema.columns
         )
         encoder = TableEncoder(replace(schema, columns=tuple(columns)))
-        return encoder, encoder.inputs(self._spelled(table if is_whole else table.take(rows)))
+        return encoder, encoder.inputs(self.spelled(table if is_whole else table.take(rows)))
 
     def _held_out(
         self, encoder: TableEncoder, source: Any, y: Any = None, weights: Any = None
     ) -> Encoded:
-        data = self._spelled(encoder.schema.read(source))
+        data = self.spelled(encoder.schema.read(source))
         truth = encoder.answers(data, self.target) if y is None else self.target.encode_values(y)
         if truth.unseen:
             raise DataError(
                 f"The validation rows have labels that no training row has: "
                 f"{quote_all(list(truth.unseen))}."
             )
-        if weights is None and self._weight_column and data.table.lookup(self._weight_column):
-            weights = self._weight_column
-        weights = self._weights(data.table, truth, weights)
+        if weights is None and self.weight_column and data.table.lookup(self.weight_column):
+            weights = self.weight_column
+        weights = self._scaled_weights(data.table, truth, weights)
         cases = Cases(truth.values, weights, np.arange(len(weights)))
         return Encoded(encoder.inputs(data), cases).take(np.flatnonzero(weights))
 
-    def _weights(self, table: Table, truth: EncodedTarget, given: Any) -> NDArray:
+    def _scaled_weights(self, table: Table, truth: EncodedTarget, given: Any) -> NDArray:
+        weights = self.weights_in(table, truth, given)
+        if not weights.any():
+            raise DataError(f"Every row of {table.source} has a weight of zero, or no answer.")
+        return weights / weights.max()  # type: ignore[no-any-return]
+
+    def weights_in(self, table: Table, truth: EncodedTarget, given: Any) -> NDArray:
         """Each row's weight, which is 0 if it has no answer."""
         if len(truth.values) != len(table):
             raise DataError(
@@ -161,9 +193,7 @@ class TableProblem:
             if (wrong := (cells < 0).fill_null(True) & pl.Series(truth.present)).any():
                 raise source.cell_error(name, wrong, "is not a weight. Give a number, 0 or more.")
             weights *= cells.fill_null(0).to_numpy()
-        if not weights.any():
-            raise DataError(f"Every row of {table.source} has a weight of zero, or no answer.")
-        return weights / weights.max()  # type: ignore[no-any-return]
+        return weights
 
     def _groups(self, given: Any) -> NDArray:
         source, name = _column(self.table, given, "groups")
@@ -171,7 +201,9 @@ class TableProblem:
 
     def _times(self, given: Any) -> NDArray:
         source, name = _column(self.table, given, "times")
-        source = source.take(self._rows)
+        return self.times_in(source.take(self._rows), name).rank("dense").to_numpy()
+
+    def times_in(self, source: Table, name: str) -> pl.Series:
         if holds_dates(source.column(name)):
             times = read_dates(source, name, self.settings.date_order)[0].to_physical()
         else:
@@ -180,7 +212,7 @@ class TableProblem:
             raise source.cell_error(
                 name, times.is_null(), "is no time. Fill it in, or drop the row."
             )
-        return times.rank("dense").to_numpy()
+        return times
 
 
 def _column(table: Table, given: Any, role: str) -> tuple[Table, str]:

@@ -26,19 +26,19 @@ def find_twins(inputs: Sequence[NDArray]) -> NDArray:
     """
     ranks = rank_rows(*inputs)
     distinct = int(ranks.max()) + 1
-    if distinct < len(ranks) and _expected_twins(inputs) > _TWINS_BY_CHANCE:
+    if distinct < len(ranks) and recur_by_chance(inputs, len(ranks)):
         return np.argsort(np.argsort(ranks, kind="stable"))
     return ranks
 
 
-def _expected_twins(inputs: Sequence[NDArray]) -> float:
-    """How many other rows a row would equal, were the columns shuffled independently."""
+def recur_by_chance(inputs: Sequence[NDArray], among: int) -> bool:
+    """Whether `among` rows like these would often be equal with each column shuffled alone."""
     rows = len(inputs[0])
-    expected = rows - 1.0
+    expected = among - 1.0
     for column in (column for array in inputs for column in array.T):
         counts = np.unique(column, return_counts=True)[1].astype(float)
-        expected *= counts @ (counts - 1) / (rows * (rows - 1))
-    return expected
+        expected *= counts @ (counts - 1) / max(rows * (rows - 1), 1)
+    return bool(expected > _TWINS_BY_CHANCE)
 
 
 def merge_copies(cases: Cases) -> tuple[NDArray, Cases]:

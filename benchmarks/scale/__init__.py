@@ -1,0 +1,3 @@
+"""Tables larger than memory, and training on several ranks."""
+
+HIDDEN, BATCH = 100, 200

@@ -1,0 +1,44 @@
+"""Running `backpass train` under `mpiexec`, where rank 0 alone speaks and saves."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+
+import typer
+
+from backpass.cli.text import note
+from backpass.errors import BackpassError
+from backpass.train.checkpoints import digest
+from backpass.train.ranks import current_ranks, launched_together, mpi
+
+_SECONDS_FOR_RANK_0 = 2.0
+
+
+@contextlib.contextmanager
+def on_all_ranks() -> Iterator[None]:
+    if not launched_together():
+        yield
+        return
+    with mpi(_report) as ranks:
+        ranks.agree("command (by its digest)", digest(sys.argv[1:]))
+        with contextlib.ExitStack() as silence:
+            if not ranks.is_first:
+                silence.enter_context(contextlib.redirect_stdout(io.StringIO()))
+                silence.enter_context(contextlib.redirect_stderr(io.StringIO()))
+            yield
+
+
+def _report(error: BaseException) -> None:
+    ranks = current_ranks()
+    if not ranks.is_first:
+        # Most mistakes stop every rank, and rank 0 then ends the job with a single message.
+        time.sleep(_SECONDS_FOR_RANK_0)
+    if isinstance(error, BackpassError | OSError):
+        note(f"Error{'' if ranks.is_first else f' on rank {ranks.rank}'}: {error}")
+    elif not isinstance(error, typer.Exit | KeyboardInterrupt):
+        traceback.print_exception(error)
