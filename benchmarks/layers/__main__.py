@@ -24,29 +24,34 @@ LATE_IMPORTS = {OURS: "llvmlite.binding", "torch": "torch._dynamo"}
 SHARE_GOAL = 0.80
 
 
-def _footprint_cells(records: Mapping[str, Record]) -> list[str]:
-    ours, peer = records.get(OURS), records.get("torch")
-    sizes = [f"{record['megabytes']:.0f}" if record else "" for record in (ours, peer)]
-    verdict = "met" if ours and peer and ours["megabytes"] <= peer["megabytes"] else "MISSED"
-    return [*sizes, verdict if ours and peer else "", f"{ours['compile']:.2f}" if ours else ""]
+def _footprint_cells(records: Mapping[str, Record], imports: Mapping[str, Record]) -> list[str]:
+    totals, cells = {}, []
+    for name in LATE_IMPORTS:
+        if name in records:
+            totals[name] = imports[name]["megabytes"] + records[name]["megabytes"]
+        cells.append(
+            f"{totals[name]:.0f} ({records[name]['megabytes']:.0f})" if name in totals else ""
+        )
+    verdict = "" if len(totals) < 2 else "met" if totals[OURS] <= totals["torch"] else "MISSED"
+    return [*cells, verdict, f"{records[OURS]['compile']:.2f}" if OURS in records else ""]
 
 
 def report_footprints(cases: Mapping[int, Case], options: argparse.Namespace) -> None:
     results = Results(options.results)
     for name in set(LATE_IMPORTS).intersection(options.contenders):
-        job = FACTORIES[name][0], LATE_IMPORTS[name]
+        factory = FACTORIES[name][0]
         with Worker(options.cores) as worker:
+            loaded = worker.call(f"{_HERE}.footprint:load", factory, LATE_IMPORTS[name])
+            results.add("imports", name, loaded)
             for case in cases.values():
-                record = worker.call(f"{_HERE}.footprint:measure", *job, case)
+                record = worker.call(f"{_HERE}.footprint:measure", factory, case)
                 results.add(f"footprint {case.name}", name, record)
-    print("Peak memory beyond the imports, data included; compile time with an empty cache.")
-    print_table(
-        ["Case", f"{OURS}, MB", "torch, MB", "No higher", "Compile, s"],
-        [
-            [f"{number:2} {case.name}", *_footprint_cells(results.of(f"footprint {case.name}"))]
-            for number, case in cases.items()
-        ],
-    )
+    print("Peak memory of the process (and beyond its imports); compile time with an empty cache.")
+    rows = []
+    for number, case in cases.items():
+        cells = _footprint_cells(results.of(f"footprint {case.name}"), results.of("imports"))
+        rows.append([f"{number:2} {case.name}", *cells])
+    print_table(["Case", f"{OURS}, MB", "torch, MB", "No higher", "Compile, s"], rows)
 
 
 def report_speed(cases: Mapping[int, Case], options: argparse.Namespace) -> None:

@@ -25,10 +25,15 @@ def _train_twice(factory: str, case: Case, cache: str) -> Record:
     return {"megabytes": _peak_megabytes() - before, "compile": max(first - (end - start), 0)}
 
 
-def measure(factory: str, imports: str, case: Case) -> Record:
-    """The growth of peak resident memory, and how much longer the first epoch is than the next."""
+def load(factory: str, imports: str) -> Record:
+    """Do the imports, and give the memory that they take."""
     pkgutil.resolve_name(factory)
     pkgutil.resolve_name(imports)
+    return {"megabytes": _peak_megabytes()}
+
+
+def measure(factory: str, case: Case) -> Record:
+    """The growth of peak resident memory, and how much longer the first epoch is than the next."""
     fork = multiprocessing.get_context("fork")
     with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, fork) as pool:
         return pool.submit(_train_twice, factory, case, cache).result()
