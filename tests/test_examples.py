@@ -1,6 +1,10 @@
+import itertools
 import math
 import runpy
 from pathlib import Path
+
+import numpy as np
+import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -74,3 +78,37 @@ def test_pools_and_projections():
     model = pools["run"]()
     assert abs(model(pools["X"]).ravel() - pools["Y"]).max() < 0.1
     assert sum(parameter.value.size for parameter in model.parameters().values()) == 7
+
+
+def test_wfst_adaptation(data_dir):
+    before, after = example("wfst_adaptation")["run"](data_dir)
+    assert after > max(before + 0.03, 0.8)
+
+
+def test_wfst_best_paths_equal_brute_force(rng):
+    scores, (stay, advance) = rng.normal(size=(1, 6, 1, 3)), rng.normal(size=(2, 1, 3))
+    totals = []
+    for moves in itertools.product((0, 1), repeat=5):
+        path = np.cumsum([0, *moves])
+        if path[-1] == 2:
+            arcs = np.where(moves, advance[0, path[:-1]], stay[0, path[:-1]])
+            totals.append(scores[0, range(6), 0, path].sum() + arcs.sum())
+    best = example("wfst_adaptation")["best_paths"](scores, stay, advance)
+    assert best.item() == pytest.approx(max(totals))
+
+
+def test_patch_selection():
+    found, accuracy = example("patch_selection")["run"]()
+    assert found > 0.95
+    assert accuracy > 0.8
+
+
+def test_graph_convolution():
+    with_edges, without = example("graph_convolution")["run"]()
+    assert with_edges > 0.9 > without + 0.15
+
+
+def test_genetic_algorithm():
+    evolved, backpropagated = example("genetic_algorithm")["run"]().values()
+    assert max(evolved[0], backpropagated[0]) <= 0.06
+    assert evolved[1] > 10 * backpropagated[1]

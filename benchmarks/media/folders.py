@@ -47,3 +47,13 @@ def zip_digits(data: Path, folder: Path) -> Path:
                 pixels = np.round((row[1:] + 1) * 127.5).astype(np.uint8).reshape(16, 16)
                 Image.fromarray(pixels).save(_place(folder / part / f"{row[0]:.0f}/{number}.png"))
     return folder
+
+
+def halved_faces(data: Path, work: Path, seed: int) -> Path:
+    """`train/` and `test/`, each with five images of every person, chosen at random."""
+    folder, rng = work / f"faces-{seed}", np.random.default_rng(seed)
+    for person in sorted(faces(data, work / "faces").iterdir()):
+        for turn, path in enumerate(rng.permutation(sorted(person.iterdir()))):
+            part = "test" if turn % 2 else "train"
+            _place(folder / part / person.name / path.name).write_bytes(path.read_bytes())
+    return folder

@@ -67,7 +67,8 @@ def image_size(images: Collection, row: int) -> Size:
         height, width, _ = _one_array(item, images.place(row)).shape
         return height, width
     with _quietly(), _opened(images, row) as image:
-        is_on_its_side = image.getexif().get(_ORIENTATION) in range(5, 9)
+        # Pillow gives the size of a TIFF, alone, as it is when upright.
+        is_on_its_side = image.format != "TIFF" and image.getexif().get(_ORIENTATION) in range(5, 9)
         return (image.width, image.height) if is_on_its_side else (image.height, image.width)
 
 

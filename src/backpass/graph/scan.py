@@ -228,7 +228,7 @@ def _time_at(x: Tensor, axis: int) -> Any:
 def loop_state(before: Sequence[Tensor], structure: Any, returned: Any, name: str) -> list[Tensor]:
     """The state that a loop's function returned, which must be like the one that it was given."""
     leaves, returned_structure = tree.flatten(returned)
-    after = [as_tensor(leaf) for leaf in leaves]
+    after = [as_tensor(leaf) for leaf in leaves if leaf is not None]
     shapes = [x.shape for x in before], [x.shape for x in after]
     if shapes[0] != shapes[1] or (structure is None) != (returned_structure is None):
         raise ShapeError(

@@ -24,7 +24,8 @@ from backpass.tasks.saving import as_fitted, describe
 from backpass.train.trainer import Trainer
 
 STEPS = 60
-RATE = 3e-3
+RATE = 5e-3
+_SURE = 0.95
 BATCH_SIZE = 32
 _TINY = 1e-30
 
@@ -70,6 +71,11 @@ def adapt(
         inputs, wanted = _examples(adapted, adapted.encoder.read(data, **options), y)
         adapted.training["adapted_rows"] = len(wanted)
         adapted.training.pop("score", None)
+        if adapted.task == "classes":
+            if learning_rate is None and rehearse is None:
+                # Nothing speaks for the classes that are absent, so their loss is kept small.
+                rate *= wanted.any(0).sum() / sum(map(len, adapted.target.classes))
+            wanted = _corrected(adapted.network(*inputs), wanted)
         if rehearse is not None:
             old = adapted.encoder.inputs(adapted.encoder.read(rehearse, **options))
             inputs, wanted = _with_rehearsal(adapted.network, inputs, wanted, old, seed)
@@ -104,6 +110,14 @@ def _examples(model: FittedModel, data: Any, y: Any) -> tuple[Arrays, NDArray]:
     if model.task == "classes":
         wanted = wanted[..., None] == np.arange(max(map(len, model.target.classes)))
     return tuple(x[truth.present] for x in inputs), wanted.astype(np.float64)
+
+
+def _corrected(probabilities: NDArray, is_right: NDArray) -> NDArray:
+    """The least change that makes the model sure and right. Where it is so, nothing changes."""
+    others = probabilities * (1 - is_right)
+    doubt = others.sum(-1, keepdims=True)
+    others *= np.minimum(1, (1 - _SURE) / (doubt + _TINY))
+    return others + is_right * (1 - others.sum(-1, keepdims=True))  # type: ignore[no-any-return]
 
 
 def _with_rehearsal(

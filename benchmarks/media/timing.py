@@ -1,0 +1,49 @@
+"""Whole commands, from the start of the process, beside plain PyTorch scripts."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.media import folders
+
+
+def _timed(module: str, *arguments: object, **environment: str) -> tuple[float, str]:
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    started = time.perf_counter()
+    done = subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
+    return time.perf_counter() - started, done.stdout.decode()
+
+
+def _race(case: str, train: Path, test: Path, seed: int, *options: object) -> dict[str, float]:
+    """backpass starts with no compiled code. It scores on a holdout, and then trains on all."""
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = ("train", train, "--seed", seed, "-o", Path(scratch, "model"), *options)
+        ours, _ = _timed("backpass.cli", *arguments, BACKPASS_CACHE_DIR=scratch)
+    theirs, figure = _timed("benchmarks.media.with_torch", case, train, test, seed)
+    return {"backpass seconds": ours, "PyTorch seconds": theirs, "PyTorch's score": float(figure)}
+
+
+def spoken(data: Path, work: Path, seed: int) -> dict[str, float]:
+    folder = folders.spoken_digits(data, work / "fsdd")
+    return _race("spoken", folder / "train", folder / "test", seed)
+
+
+def zip_digits(data: Path, work: Path, seed: int) -> dict[str, float]:
+    folder = folders.zip_digits(data, work / "zip")
+    return _race("images", folder / "train", folder / "test", seed)
+
+
+def faces(data: Path, work: Path, seed: int) -> dict[str, float]:
+    folder = folders.halved_faces(data, work, seed)
+    return _race("images", folder / "train", folder / "test", seed)
+
+
+def laser(data: Path, work: Path, seed: int) -> dict[str, float]:
+    folder = data / "santafe_laser"
+    return _race("laser", folder / "A.dat", folder / "A.cont", seed, "--horizon", 100)
+
+
+CASES = {case.__name__: case for case in (spoken, zip_digits, faces, laser)}

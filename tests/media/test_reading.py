@@ -1,0 +1,140 @@
+import gzip
+import os
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+from PIL import Image
+
+import backpass as bp
+from backpass.data.folders import Collection, collect, kind_of
+from backpass.data.images import collect_images, image_size, read_images
+from backpass.data.sounds import collect_sounds, read_clip
+from backpass.tasks.sound.encoder import SoundEncoder
+
+GREY = (np.arange(48).reshape(6, 8) * 5).astype(np.uint8)
+
+
+def pixels(source, channels=1, size=GREY.shape):
+    return read_images(collect_images(source), size, channels)
+
+
+@pytest.mark.parametrize("name", ["L.png", "RGB.bmp", "RGBA.png", "LA.png", "P.gif", "CMYK.tif"])
+def test_every_mode_gives_the_same_pixels(name, tmp_path):
+    Image.fromarray(GREY).convert(name.partition(".")[0]).save(tmp_path / name)
+    assert pixels(tmp_path / name)[0, ..., 0] == pytest.approx(GREY / 255, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["deep.png", "deep.tif", "deep.pgm"])
+def test_sixteen_bits_are_neither_clipped_nor_rounded(name, tmp_path):
+    deep = GREY.astype(np.uint16) * 257 + 3
+    Image.fromarray(deep).save(tmp_path / name)
+    assert pixels(tmp_path / name)[0, ..., 0] == pytest.approx(deep / 65535, abs=1e-6)
+
+
+def test_transparency_is_white_paper(tmp_path):
+    ink = np.dstack([np.zeros((6, 8, 3), np.uint8), 255 - GREY])
+    Image.fromarray(ink).save(tmp_path / "ink.png")
+    for source in (tmp_path / "ink.png", [ink], [Image.fromarray(ink)]):
+        assert pixels(source)[0, ..., 0] == pytest.approx(GREY / 255, abs=0.004)
+
+
+@pytest.mark.parametrize("name", ["turned.jpg", "turned.png", "turned.tif"])
+def test_exif_rotation(name, tmp_path):
+    exif = Image.Exif()
+    exif[0x112] = 6
+    Image.fromarray(np.rot90(GREY)).save(tmp_path / name, exif=exif)
+    assert image_size(collect_images(tmp_path), 0) == GREY.shape
+    assert pixels(tmp_path)[0, ..., 0] == pytest.approx(GREY / 255, abs=0.04)
+
+
+def test_one_coloured_image_makes_the_set_coloured():
+    red = np.full((20, 9, 3), (255, 0, 0), np.uint8)
+    assert pixels([GREY, np.dstack([GREY] * 3)], None).shape == (2, 6, 8, 1)
+    mixed = pixels([GREY, red], None)
+    assert mixed[0] == pytest.approx(np.dstack([GREY] * 3) / 255)
+    assert mixed[1, 3, 3] == pytest.approx([1, 0, 0])
+
+
+def test_clutter_and_loops_are_passed_over(tmp_path):
+    for name in ("a/10.PNG", "a/2.png", "a/._2.png", ".git/1.png", "__MACOSX/a/1.png", "a/x.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
+        (tmp_path / name).touch()
+    os.symlink(tmp_path, tmp_path / "a/loop")
+    found = collect(tmp_path, "image")
+    assert (found.names, found.passed_over, kind_of(tmp_path)) == (
+        ["a/2.png", "a/10.PNG"],
+        1,
+        "image",
+    )
+
+
+@pytest.mark.parametrize("kept", [0, 20, 45])
+def test_a_broken_image_is_named(kept, tmp_path):
+    Image.fromarray(GREY).save(path := tmp_path / "broken.png")
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(bp.DataError, match=r"broken\.png"):
+        pixels(tmp_path)
+
+
+def test_idx_files(tmp_path):
+    path = tmp_path / "t-images-idx3-ubyte.gz"
+    content = np.array([0x803, 2, 6, 8], ">u4").tobytes() + GREY.tobytes() * 2
+    path.write_bytes(gzip.compress(content))
+    labels = np.array([0x801, 2], ">u4").tobytes() + bytes([7, 3])
+    (tmp_path / "t-labels-idx1-ubyte.gz").write_bytes(gzip.compress(labels))
+    assert collect_images(path).classes(None) == [7, 3]
+    assert pixels(path)[1, ..., 0] == pytest.approx(GREY / 255)
+    path.write_bytes(content[:-1])
+    with pytest.raises(bp.DataError, match="cut short"):
+        collect_images(path)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "part"),
+    [
+        ("{}_*", "yes"),
+        ("*_{}_*", "anna"),
+        ("*_*_{}.wav", "3"),
+        ("{}/*", "b"),
+        ("{}/*/*", "a"),
+        ("x{}", None),
+    ],
+)
+def test_patterns(pattern, part):
+    assert Collection("", ["a/b/yes_anna_3.wav"], [None]).parts(pattern) == [part]
+
+
+def test_a_sound_is_the_same_however_it_was_saved(make, tmp_path):
+    clip, fine = (make["sound"](np.random.default_rng(1), True, rate) for rate in (8000, 44100))
+    soundfile.write(tmp_path / "0.wav", clip, 8000)
+    soundfile.write(tmp_path / "1.flac", clip / 20, 8000, "PCM_24")
+    soundfile.write(tmp_path / "2.wav", np.pad(clip, 20_000), 8000)
+    soundfile.write(tmp_path / "3.wav", np.stack([clip, -clip], 1), 8000)
+    soundfile.write(tmp_path / "4.wav", np.stack([fine] * 3, 1), 44100, "FLOAT")
+    encoder = SoundEncoder(rate=8000, window=256)
+    spectra = encoder.front()(*encoder.inputs(encoder.read(tmp_path)))
+    differences = abs(spectra[1:] - spectra[0]).mean((1, 2))
+    assert (differences < [0.01, 0.01, 0.01, 0.5]).all()
+
+
+def test_silence_and_a_single_sample_give_answers(sound_model):
+    clips = [(np.zeros(500), 8000), (np.ones(1), 8000)]
+    assert sound_model.predict_proba(clips).sum(1) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("content", [b"", b"RIFF and nothing else"])
+def test_a_broken_sound_is_named(content, tmp_path):
+    (tmp_path / "broken.wav").write_bytes(content)
+    with pytest.raises(bp.DataError, match=r"broken\.wav"):
+        read_clip(collect_sounds(tmp_path), 0)
+
+
+def test_a_missing_extra_gives_its_command(monkeypatch, images, sounds):
+    monkeypatch.setitem(sys.modules, "PIL.Image", None)
+    monkeypatch.setitem(sys.modules, "soundfile", None)
+    with pytest.raises(bp.DataError, match=r'pip install "\.\[images\]"'):
+        bp.fit_images(images)
+    with pytest.raises(bp.DataError, match=r'pip install "\.\[sound\]"'):
+        bp.fit_sounds(sounds, target="{}_*")
