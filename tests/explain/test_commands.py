@@ -6,6 +6,7 @@ from PIL import Image
 
 import backpass as bp
 from backpass import explain
+from backpass.explain.lessons import make_lesson
 
 
 def test_show_prints_the_trace_of_the_user_s_own_network(run):
@@ -20,6 +21,11 @@ def test_show_takes_saved_models(run, network, loan_files, tmp_path):
     for arguments in ([tmp_path / "bare.safetensors"], [model], [model, "--data", data]):
         assert run("show", *arguments, "-o", tmp_path / "walk.html")[0] == 0
         assert "Equation 2" in (tmp_path / "walk.html").read_text("utf-8")
+
+
+def test_the_default_rate_suits_a_large_sample():
+    _, costs = make_lesson(None, [300, -200], [1], sizes=[2, 1], activations=["linear"]).trained(20)
+    assert costs[-1] < costs[0] / 100
 
 
 def test_show_writes_a_gif_with_a_frame_a_step(run, tmp_path):

@@ -190,7 +190,19 @@ def make_lesson(
         summary = "It is drawn from its encoded features on."
         summary += " No data was given, so the sample and its answer are made up." * (x is None)
         lesson = Lesson("Your model", summary, _row(model, x, y, row), rate=0.01, updates=100)
-    return lesson if rate is None else replace(lesson, rate=check_number("rate", rate, above=0))
+    if rate is not None:
+        return replace(lesson, rate=check_number("rate", rate, above=0))
+    is_example = sizes is None and isinstance(model, str | None) and x is None and y is None
+    return lesson if is_example else replace(lesson, rate=_safe_rate(lesson))
+
+
+def _safe_rate(lesson: Lesson) -> float:
+    """The lesson's rate, or less if the gradient says that one update would overshoot zero cost."""
+    step, parameters = lesson.step(), lesson.subject.network.parameters()
+    moving = [each for path, each in step.gradients.items() if parameters[path].trainable]
+    steepness = sum(float(np.square(each, dtype=np.float64).sum()) for each in moving)
+    limit = step.cost / steepness if steepness else 0
+    return float(f"{limit:.0e}") if 0 < limit < lesson.rate else lesson.rate
 
 
 def _sample(

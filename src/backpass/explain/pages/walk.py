@@ -92,7 +92,7 @@ def show(
             default), xor, small, deep, neuron or rnn.
         x, y, loss: One sample for a network. For the others, raw data, of which `row` is used.
         sizes, activations: In place of `model`: a new network, such as `[3, 4, 2]` and `["tanh"]`.
-        rate: The learning rate.
+        rate: The learning rate; by default one that does not overshoot.
         seed: Decides a new network's weights, and a sample that is not given.
     """
     options = {"sizes": sizes, "activations": activations, "row": row, "rate": rate, "seed": seed}
