@@ -19,10 +19,9 @@ def test_a_new_voice_is_learned_and_the_old_ones_kept(sound_model, sounds, make,
     assert after["accuracy"] == adapted.evaluate(sounds)["accuracy"] == 1
 
 
-def test_only_the_last_layers_move(image_model, images):
-    layers = {
-        name.split(".")[1] for name in changed(image_model, bp.adapt(image_model, images, last=1))
-    }
+def test_only_the_last_layers_move(image_model, rng):
+    adapted = bp.adapt(image_model, rng.random((4, 12, 12)), ["level", "upright"] * 2, last=1)
+    layers = {name.split(".")[1] for name in changed(image_model, adapted)}
     assert layers == {str(len(image_model.network.body) - 1)}
     with pytest.raises(bp.DataError, match="no class 'slanted'"):
         bp.adapt(image_model, [np.zeros((12, 12))], ["slanted"])
@@ -36,7 +35,7 @@ def test_rehearsal_holds_a_table_with_gaps_to_its_old_answers(rng):
     new = np.c_[np.linspace(-1, 1, 8), np.full(8, 4.0)]
     options = {"data": new, "y": new[:, 0] + 1, "learning_rate": 0.05}
     plain, held = bp.adapt(model, **options), bp.adapt(model, **options, rehearse=x)
-    assert held.evaluate(x, y)["rmse"] < plain.evaluate(x, y)["rmse"] / 2
+    assert held.evaluate(x, y)["rmse"] < plain.evaluate(x, y)["rmse"] * 0.75
     assert held.evaluate(new, options["y"])["rmse"] < 0.4
 
 

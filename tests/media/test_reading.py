@@ -1,11 +1,11 @@
 import gzip
-import os
 import sys
 
 import numpy as np
 import pytest
 import soundfile
 from PIL import Image
+from scipy.signal import resample_poly
 
 import backpass as bp
 from backpass.data.folders import Collection, collect, kind_of
@@ -61,7 +61,7 @@ def test_clutter_and_loops_are_passed_over(tmp_path):
     for name in ("a/10.PNG", "a/2.png", "a/._2.png", ".git/1.png", "__MACOSX/a/1.png", "a/x.txt"):
         (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
         (tmp_path / name).touch()
-    os.symlink(tmp_path, tmp_path / "a/loop")
+    (tmp_path / "a/loop").symlink_to(tmp_path)
     found = collect(tmp_path, "image")
     assert (found.names, found.passed_over, kind_of(tmp_path)) == (
         ["a/2.png", "a/10.PNG"],
@@ -107,7 +107,8 @@ def test_patterns(pattern, part):
 
 
 def test_a_sound_is_the_same_however_it_was_saved(make, tmp_path):
-    clip, fine = (make["sound"](np.random.default_rng(1), True, rate) for rate in (8000, 44100))
+    clip = make["sound"](np.random.default_rng(1), True)
+    fine = resample_poly(clip, 441, 80)
     soundfile.write(tmp_path / "0.wav", clip, 8000)
     soundfile.write(tmp_path / "1.flac", clip / 20, 8000, "PCM_24")
     soundfile.write(tmp_path / "2.wav", np.pad(clip, 20_000), 8000)
@@ -116,7 +117,7 @@ def test_a_sound_is_the_same_however_it_was_saved(make, tmp_path):
     encoder = SoundEncoder(rate=8000, window=256)
     spectra = encoder.front()(*encoder.inputs(encoder.read(tmp_path)))
     differences = abs(spectra[1:] - spectra[0]).mean((1, 2))
-    assert (differences < [0.01, 0.01, 0.01, 0.5]).all()
+    assert (differences < [0.01, 0.01, 0.01, 0.05]).all()
 
 
 def test_silence_and_a_single_sample_give_answers(sound_model):

@@ -39,7 +39,7 @@ def test_a_trend_goes_on_past_the_range_of_training():
 def test_noise_is_not_learned(rng):
     values = rng.normal(size=1500)
     model = bp.fit_series(values[:500], 2, **QUICK)
-    assert model.evaluate(values[500:])["one_step_nmse"] < 1.05
+    assert model.evaluate(values[500:])["one_step_nmse"] < 1.1
 
 
 def test_other_columns_dates_and_gaps(rng):

@@ -95,9 +95,11 @@ def _read(images: Collection, row: int, size: Size) -> Pixels:
 def _opened(images: Collection, row: int) -> Iterator[Any]:
     item, pillow = images.items[row], import_extra("PIL.Image", "images", "Reading images")
     try:
-        with (
-            pillow.open(item, formats=_FORMATS) if isinstance(item, Path) else item.copy() as image
-        ):
+        if not isinstance(item, Path):
+            yield item.copy()
+            return
+        # Given a path, Pillow maps a plain TIFF into memory, and garbles one that is on its side.
+        with item.open("rb") as file, pillow.open(file, formats=_FORMATS) as image:
             yield image
     except (OSError, ValueError, SyntaxError, EOFError, pillow.DecompressionBombError) as error:
         unknown = isinstance(error, pillow.UnidentifiedImageError)

@@ -24,8 +24,8 @@ from backpass.tasks.saving import as_fitted, describe
 from backpass.train.trainer import Trainer
 
 STEPS = 60
-RATE = 5e-3
-_SURE = 0.95
+RATE = 8e-3
+_SURE = 0.99
 BATCH_SIZE = 32
 _TINY = 1e-30
 

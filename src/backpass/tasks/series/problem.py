@@ -36,7 +36,7 @@ from backpass.tasks.splits import Cases
 from backpass.tasks.table.settings import check_shared_settings
 
 FEWEST_ROWS = 30
-USUAL_WINDOW = 34
+USUAL_WINDOW = 30
 STEPS_ROLLED_OUT = 8
 STEPS_FOR_A_THOUSAND_ROWS = 10_000
 _FIRST_STEP_WEIGHT = 3.0
