@@ -5,13 +5,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
 
 from backpass.data.limits import check_cells
 from backpass.data.table import Table, Whole
+
+T = TypeVar("T")
+
+_AHEAD = 2
 
 
 @dataclass
@@ -21,7 +25,7 @@ class Sizes:
     whole_bytes: int = 64 << 20
     whole_cells: int = 8_000_000
     chunk_bytes: int = 8 << 20
-    chunk_cells: int = 1_000_000
+    chunk_cells: int = 1_500_000
     sample_cells: int = 2_000_000
     sample_rows: tuple[int, int] = (5000, 100_000)
 
@@ -55,20 +59,26 @@ class Stream:
     ) -> Iterator[tuple[int, Table]]:
         """The chunks whose numbers are in `share`. One is parsed while the one before is used."""
         readers = enumerate(itertools.chain([lambda marks: self.first], self.rest))
-        with ThreadPoolExecutor(1) as parser:
-            ahead: deque[tuple[int, Future[Table]]] = deque()
-            for number, read in itertools.islice(readers, share.start, None, share.step):
-                ahead.append((number, parser.submit(read, marks or {})))
-                if len(ahead) > 1:
-                    yield from self._finished(*ahead.popleft())
-            while ahead:
-                yield from self._finished(*ahead.popleft())
 
-    def _finished(self, number: int, parsing: Future[Table]) -> Iterator[tuple[int, Table]]:
-        chunk = replace(parsing.result(), whole=self.whole)
-        check_cells(chunk)
-        if len(chunk):
-            yield number, chunk
+        def parse(number: int, read: Reader) -> tuple[int, Table]:
+            chunk = replace(read(marks or {}), whole=self.whole)
+            check_cells(chunk)
+            return number, chunk
+
+        own = itertools.islice(readers, share.start, None, share.step)
+        return ((number, chunk) for number, chunk in ahead(parse, own) if len(chunk))
+
+
+def ahead(function: Callable[..., T], arguments: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+    """Like `itertools.starmap`, with another thread working on the next while one is used."""
+    with ThreadPoolExecutor(1) as worker:
+        waiting: deque[Future[T]] = deque()
+        for each in arguments:
+            waiting.append(worker.submit(function, *each))
+            if len(waiting) > _AHEAD:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
 
 
 def stream_if_large(chunks: Iterator[Table]) -> Table | Stream:

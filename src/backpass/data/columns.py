@@ -4,6 +4,7 @@ The fields of these classes are the saved form of a schema: add to them with a d
 never rename or remove one.
 """
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
@@ -69,6 +70,14 @@ class NumberColumn:
             reading = Reading(reading.decimal, values, is_misfit)
         refuse_infinity(table, name, reading.values)
         return reading
+
+    def as_it_stands(self, table: Table, name: str) -> pl.Series | None:
+        """Finite floats need no reading, whose many small steps add up over a stream's chunks."""
+        cells = table.column(name)
+        is_plain = self.unit is None and table.spelled_earlier(name) in (None, self.decimal)
+        return (
+            cells if is_plain and cells.dtype == pl.Float64 and math.isfinite(cells.sum()) else None
+        )
 
     def _unit_in(self, table: Table, name: str, reading: Reading) -> str | None:
         if self.unit is None:

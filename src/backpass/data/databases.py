@@ -21,6 +21,7 @@ from backpass.errors import DataError
 from backpass.passwords import passwords_in, without_passwords
 
 _ASK = "Give a table's name or a SELECT with --query (bp.Query(database, sql) in Python)."
+_UUID = "extension<arrow.uuid>"
 _SQLITE_MAY = {
     *(sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ),
     *(sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE),
@@ -75,7 +76,7 @@ def _from_sqlite(file: str, sql: str | None) -> Iterator[Batch]:
             )
             cursor = database.execute(_select(sql or _only_table(database, file)))
             names = [column[0] for column in cursor.description or ()]
-            while rows := cursor.fetchmany(SIZES.chunk_cells // (2 * len(names) + 1) + 1):
+            while rows := cursor.fetchmany(SIZES.chunk_cells // (4 * len(names) + 1) + 1):
                 yield names, [_sqlite_column(cells) for cells in zip(*rows, strict=True)]
     except sqlite3.Error as error:
         refused = "authoriz" in str(error)
@@ -130,9 +131,12 @@ def _from_postgresql(address: str, sql: str | None, source: str) -> Iterator[Bat
 
 
 def _postgresql_column(field: Any, cells: Any) -> pl.Series:
-    """Types that Arrow lacks come as their bytes, and NUMERIC comes as text."""
+    """Types that Arrow lacks come as their bytes, and NUMERIC as text. INTERVAL becomes seconds."""
+    if str(field.type) == "month_day_nano_interval":
+        spans = cells.to_pylist()
+        seconds = [x and (30 * x.months + x.days) * 86_400 + x.nanoseconds / 1e9 for x in spans]
+        return pl.Series(seconds, dtype=pl.Float64)
     values = pl.Series(getattr(cells, "storage", cells))
-    kind = (field.metadata or {}).get(b"ADBC:postgresql:typname", b"").decode()
-    if kind == "numeric":
+    if (field.metadata or {}).get(b"ADBC:postgresql:typname") == b"numeric":
         return values.cast(pl.Float64)
-    return values.bin.encode("hex") if kind == "uuid" else values
+    return values.bin.encode("hex") if str(field.type) == _UUID else values

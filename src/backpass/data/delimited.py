@@ -46,6 +46,12 @@ def split_rows(
 
     The columns at `floats` are parsed as numbers if they all hold nothing but finite ones.
     """
+    is_plain = bool(floats) and separator != BLANKS and b'"' not in data
+    cells = _parse_with_floats(data, separator, width, floats) if is_plain else None
+    if cells is not None and _rows_are_full(data, separator, cells):
+        lines, lengths = np.arange(cells.height) + first_line, np.full(cells.height, width)
+        return Grid(source, "text", cells, lines, lengths, separator, notes)
+
     if separator == BLANKS:
         data = data.replace(b"\t", b" ")
     if separator == BLANKS or not has_standard_quotes(data, separator):
@@ -55,12 +61,29 @@ def split_rows(
     if separator == "\t":
         data, lengths = _without_padding_tabs(data, lengths)
 
-    cells = None
-    if floats and (lengths == width).all():
+    if not (floats and (lengths == width).all()):
+        cells = None
+    elif not is_plain:
         cells = _parse_with_floats(data, separator, width, floats)
     if cells is None:
         cells = _parse(data, separator, lengths, width)
     return Grid(source, "text", cells, lines + (first_line - 1), lengths, separator, notes)
+
+
+def count_of(data: bytes, character: int) -> int:
+    characters = np.frombuffer(data, np.uint8)
+    blocks = (characters[at : at + BLOCK_BYTES] for at in range(0, len(data), BLOCK_BYTES))
+    return sum(int(np.count_nonzero(block == character)) for block in blocks)
+
+
+def _rows_are_full(data: bytes, separator: str, cells: pl.DataFrame) -> bool:
+    """A short row would end in a gap. With none, a long one would be a separator too many."""
+    separators = cells.height * (cells.width - 1)
+    return (
+        not cells.to_series(-1).has_nulls()
+        and count_of(data, ord(separator)) == separators
+        and count_of(data, NEWLINE) == cells.height
+    )
 
 
 def with_plain_line_ends(data: bytes) -> bytes:

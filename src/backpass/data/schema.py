@@ -173,6 +173,9 @@ class Schema:
             if isinstance(column, DateColumn):
                 features += column.read(table, matches[column.name], date_order).get_columns()
             elif isinstance(column, NumberColumn):
+                if (floats := column.as_it_stands(table, matches[column.name])) is not None:
+                    features.append(floats)
+                    continue
                 reading = column.read(table, matches[column.name], decimal)
                 has_other_mark = column.decimal not in (None, reading.decimal)
                 if has_other_mark and decimal is None and table.origin == "text":

@@ -4,7 +4,6 @@ They are read and written, never mapped: mapped pages would count as the process
 """
 
 import contextlib
-import io
 import os
 import tempfile
 import weakref
@@ -31,18 +30,51 @@ def scratch_folder() -> str:
     return tempfile.gettempdir()
 
 
-class _Scratch:
+class Scratch:
+    """A file in which what is written next can take the place of what is no longer needed."""
+
     def __init__(self) -> None:
         with _writing():
             self._file = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
-        self.close = weakref.finalize(self, _discard, self._file)
+        weakref.finalize(self, _discard, self._file)
+        self._reused = self._released = 0
 
-    def _append(self, content: Any) -> int:
-        start = self._file.seek(0, os.SEEK_END)
+    def write(self, content: Any) -> int:
+        """Returns where the bytes start."""
+        if self._reused + len(content) <= self._released:
+            start = self._file.seek(self._reused)
+            self._reused += len(content)
+        else:
+            start = self._file.seek(0, os.SEEK_END)
         with _writing():
             self._file.write(content)
             self._file.flush()
         return start
+
+    def append_frame(self, frame: pl.DataFrame) -> tuple[int, int]:
+        """Returns where its bytes start, and how many they are."""
+        start = self._file.seek(0, os.SEEK_END)
+        with _writing():
+            frame.write_ipc(self._file, compat_level=pl.CompatLevel.oldest())
+        return start, self._file.seek(0, os.SEEK_END) - start
+
+    def release(self, end: int) -> None:
+        """What was first written before `end` may be overwritten."""
+        self._released = end
+
+    def read_bytes(self, start: int, size: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(size)
+
+    def read(self, starts: list[int], sizes: list[int]) -> NDArray[np.uint8]:
+        """Those stretches of bytes, end to end."""
+        content = np.empty(sum(sizes), np.uint8)
+        space = content.data
+        for start, size in zip(starts, sizes, strict=True):
+            self._file.seek(start)
+            space = space[self._file.readinto(space[:size]) :]
+        assert not len(space)
+        return content
 
 
 def _discard(file: Any) -> None:
@@ -54,54 +86,47 @@ def _discard(file: Any) -> None:
 def _writing() -> Iterator[None]:
     try:
         yield
-    except OSError as error:
+    except (OSError, pl.exceptions.ComputeError) as error:
+        why = getattr(error, "strerror", None) or error
         raise DataError(
-            f"Cannot keep the table's rows in {scratch_folder()}: {error.strerror}. Set TMPDIR to "
-            "a folder with room for about 16 bytes a cell."
+            f"Cannot keep the table's rows in {scratch_folder()}: {why}. Set TMPDIR to "
+            "a folder with room for 8 to 16 bytes a cell."
         ) from None
 
 
-class DiskArray(_Scratch):
-    """An array of one axis that grows at its end, and is read in runs."""
+class DiskArray:
+    """Blocks of values of one type, which are read back in runs."""
 
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        super().__init__()
-        self.dtype = dtype
+    def __init__(self, dtype: np.dtype[Any], file: Scratch) -> None:
+        self.dtype, self._file = dtype, file
 
-    def append(self, values: NDArray[Any]) -> int:
-        """Returns the position of the first."""
-        return self._append(values.view(np.uint8).data) // self.dtype.itemsize
+    def write(self, values: NDArray[Any]) -> int:
+        """Returns the block's address."""
+        return self._file.write(values.view(np.uint8).data)
 
-    def read(self, starts: NDArray[Any], lengths: NDArray[Any]) -> NDArray[Any]:
-        """Those runs, end to end."""
-        values, size = np.empty(lengths.sum(), self.dtype), self.dtype.itemsize
-        space = values.view(np.uint8).data
-        for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
-            self._file.seek(start * size)
-            space = space[self._file.readinto(space[: length * size]) :]
-        assert not len(space)
-        return values
+    def read(self, blocks: Any, firsts: NDArray[Any], lengths: NDArray[Any]) -> NDArray[Any]:
+        """Runs, end to end. Each has its block's address, its place in that, and its length."""
+        size = self.dtype.itemsize
+        starts, sizes = (blocks + firsts * size).tolist(), (lengths * size).tolist()
+        return self._file.read(starts, sizes).view(self.dtype)
 
 
-class Spool(_Scratch):
+class Spool:
     """Chunks that wait until their columns' meaning is known, so that a source is read once."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self._kept: deque[tuple[int, Table, int]] = deque()
+        self.file = Scratch()
+        self._kept: deque[tuple[int, Table, int, int]] = deque()
 
     def add(self, number: int, chunk: Table) -> None:
         frame = frame_of(chunk).with_columns(pl.Series("line", chunk.lines))
-        content = frame.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getbuffer()
-        self._append(content)
         hollow = replace(chunk, cells=np.empty((0, 0)), lines=np.empty(0, np.int64))
-        self._kept.append((number, hollow, len(content)))
+        self._kept.append((number, hollow, *self.file.append_frame(frame)))
 
     def drain(self) -> Iterator[tuple[int, Table]]:
-        """The chunks in order, after which the file is gone."""
-        self._file.seek(0)
+        """The chunks in order. Each leaves its room in `file` to others."""
         while self._kept:
-            number, hollow, size = self._kept.popleft()
-            frame = pl.read_ipc(io.BytesIO(self._file.read(size)))
+            number, hollow, start, size = self._kept.popleft()
+            frame = pl.read_ipc(self.file.read_bytes(start, size))
+            self.file.release(start + size)
             yield number, replace(hollow, cells=frame.drop("line"), lines=frame["line"].to_numpy())
-        self.close()

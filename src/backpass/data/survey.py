@@ -57,6 +57,8 @@ class _Watch:
         rows = self._first("gap", cells.is_null()) if cells.has_nulls() else []
         if cells.dtype.is_float() and "fraction" not in self._facts:
             rows += self._first("fraction", cells != cells.floor())
+        if self.counts is None and cells.dtype != pl.String:
+            return rows
         frame = cells.alias("spelling").to_frame().with_row_index()
         if self.counts is not None:
             frame = frame.group_by("spelling").agg(pl.col("index").first(), count=pl.len())

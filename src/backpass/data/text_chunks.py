@@ -9,13 +9,13 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
 import polars as pl
 
 from backpass.data.chunks import SIZES, Marks, Reader, Stream, frame_of
 from backpass.data.delimited import (
     BLANKS,
     NEWLINE,
+    count_of,
     detect_encoding,
     encoding_notes,
     find_separator,
@@ -30,6 +30,7 @@ from backpass.data.table import Table
 from backpass.errors import DataError
 
 _MOST_BLOCKS_A_ROW = 16
+_LINES_AT_THE_ENDS = 4000
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,19 @@ def _pieces(blocks: Iterator[bytes], source: str) -> Iterator[_Piece]:
         data, left = data[:end], data[end:] + held
         if len(left) > _MOST_BLOCKS_A_ROW * SIZES.chunk_bytes:
             raise DataError(f"{source}, line {line}: this row has no end. Is the file a table?")
-        if data:
-            yield _Piece(data, line, separator, decoder.encoding, is_last)
-            line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == NEWLINE))
+        parts = _with_short_ends(data, separator, line == 1, is_last)
+        for part in parts:
+            yield _Piece(part, line, separator, decoder.encoding, is_last and part is parts[-1])
+            line += count_of(part, NEWLINE)
+
+
+def _with_short_ends(data: bytes, separator: str, is_first: bool, is_last: bool) -> list[bytes]:
+    """The first and last chunks are parsed as text, which is slow, so they are kept short."""
+    if is_first == is_last:
+        return [data] if data else []
+    size = _LINES_AT_THE_ENDS * len(data) // max(count_of(data, NEWLINE), 1)
+    end = _end_of_last_row(data[: size if is_first else max(len(data) - size, 0)], separator)
+    return [part for part in (data[:end], data[end:]) if part]
 
 
 def _marking_last(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from backpass.data import Schema, Table, Target
 from backpass.data.categories import category_keys
-from backpass.data.chunks import Stream
+from backpass.data.chunks import Stream, ahead
 from backpass.data.columns import NumberColumn
 from backpass.data.infer import with_gaps_told
 from backpass.data.table import Names
@@ -81,10 +81,11 @@ class LargeTableProblem:
         some = sample.encoded.take(np.arange(len(sample.cases))[:: self._stride(sample)])
         self._keeps_twins = not recur_by_chance(some.inputs, found.rows)
         self._hash = row_hasher(self.settings.seed)
-        self._store = Store(some, self.settings.seed, self._ranks)
+        self._store = Store(some, found.spool.file, self.settings.seed, self._ranks)
         self._totals, keys = Totals(), [np.empty(0)]
-        for number, chunk in found.spool.drain():
-            keys += self._keep(number, chunk)
+        for number, data, own in filter(None, ahead(self._encode, found.spool.drain())):
+            self._store.add(number, data, own)
+            keys.append(own[:: -(-found.rows // _KEYS_SAMPLED)].copy())
         self._totals, *others = self._ranks.gather(self._totals)
         for other in others:
             self._totals.absorb(other)
@@ -95,8 +96,8 @@ class LargeTableProblem:
     def _stride(sample: TableProblem) -> int:
         return len(sample.cases) // _ROWS_TRIED_FOR_TWINS + 1
 
-    def _keep(self, number: int, chunk: Table) -> list[NDArray]:
-        """Store a chunk's rows, and return some of their keys."""
+    def _encode(self, number: int, chunk: Table) -> tuple[int, Encoded, NDArray] | None:
+        """The chunk's number, its rows that count, if it has any, and their keys."""
         sample, totals = self._sample, self._totals
         truth = self.target.encode(chunk, decimal=self.settings.decimal)
         if truth.unseen:
@@ -109,16 +110,15 @@ class LargeTableProblem:
         totals.without_answer += truth.missing
         totals.weightless += len(chunk) - truth.missing - len(rows)
         if not len(rows):
-            return []
+            return None
         chunk = chunk if len(rows) == len(chunk) else chunk.take(rows)
         inputs = self.encoder.inputs(sample.spelled(chunk))
         data = Encoded(inputs, Cases(truth.values[rows], weights[rows], rows))
         hashes = self._hash(*inputs)
         keys = self._keys(chunk, hashes)
-        self._store.add(number, data, keys)
         classes = len(self.target.classes[0]) if self.target.classes else 0
         totals.add(number, data, classes, [hashes, keys])
-        return [keys[:: -(-self._rows_read // _KEYS_SAMPLED)].copy()]
+        return number, data, keys
 
     def _keys(self, chunk: Table, hashes: NDArray) -> NDArray:
         if self._times is not None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from backpass.data import Table
-from backpass.data.chunks import Marks, Stream
+from backpass.data.chunks import Marks, Stream, ahead
 from backpass.data.scratch import Spool
 from backpass.data.survey import Survey, plain_numbers
 from backpass.graph.tensor import NDArray
@@ -32,9 +32,13 @@ def survey_stream(stream: Stream, labels: Collection[str], ranks: Ranks) -> Surv
     """`labels` are columns whose cells must be kept as they are written."""
     marks = plain_numbers(stream.first, but_for=labels)
     spool, survey = Spool(), Survey(stream.first, marks, labels)
-    for number, chunk in _own_chunks(stream, marks, ranks):
-        survey.add(number, chunk)
+
+    def keep(number: int, chunk: Table) -> tuple[int, Table]:
         spool.add(number, chunk)
+        return number, chunk
+
+    for number, chunk in ahead(keep, _own_chunks(stream, marks, ranks)):
+        survey.add(number, chunk)
     survey, *others = ranks.gather(survey)
     for other in others:
         survey.absorb(other)
@@ -100,7 +104,9 @@ class Totals:
         absent = sorted(self.examples.keys() - set(np.unique(sample.cases.answers[:, 0]).tolist()))
         sample = end_to_end([sample, *(self.examples[label][1] for label in absent)])
         labels, weights = sample.cases.answers[:, 0], sample.cases.weights
-        return sample.weighted(weights * self.classes[labels] / np.bincount(labels, weights)[labels])
+        return sample.weighted(
+            weights * self.classes[labels] / np.bincount(labels, weights)[labels]
+        )
 
 
 def row_hasher(seed: int) -> Callable[..., NDArray]:

@@ -6,10 +6,11 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from backpass.data.scratch import DiskArray
+from backpass.data.scratch import DiskArray, Scratch
 from backpass.graph.tensor import NDArray
 from backpass.tasks.splits import Cases
 from backpass.tasks.table.fit import Encoded
@@ -53,19 +54,31 @@ class Draw:
     read: Callable[[], Encoded]
 
 
+class _Block(NamedTuple):
+    """A chunk's number and row count, and the addresses of its rows and of their keys."""
+
+    number: int
+    length: int
+    rows_at: int
+    keys_at: int
+
+    @property
+    def as_one_run(self) -> tuple[NDArray, NDArray]:
+        return np.array([0]), np.array([self.length])
+
+
 class Store:
     """Each rank stores the chunks that it has read. Their rows are shuffled as they are written.
 
     A row's key decides which parts it is in, so that a split takes no memory.
     """
 
-    def __init__(self, example: Encoded, seed: int, ranks: Ranks) -> None:
+    def __init__(self, example: Encoded, file: Scratch, seed: int, ranks: Ranks) -> None:
         self._seed, self._ranks = seed, ranks
         fields = [(f"f{at}", x.dtype, x.shape[1:]) for at, x in enumerate(_fields(example))]
-        self._rows = DiskArray(np.dtype(fields, align=True))
-        self._keys = DiskArray(np.dtype(np.float64))
-        self._blocks: list[tuple[int, int, int]] = []
-        """For each chunk here: its number, and the start and count of its rows."""
+        self._rows = DiskArray(np.dtype(fields, align=True), file)
+        self._keys = DiskArray(np.dtype(np.float64), file)
+        self._blocks: list[_Block] = []
 
     @property
     def row_bytes(self) -> int:
@@ -73,28 +86,29 @@ class Store:
 
     def add(self, number: int, data: Encoded, keys: NDArray) -> None:
         places = np.random.default_rng([self._seed, number]).permutation(len(keys))
-        rows, shuffled = np.zeros(len(keys), self._rows.dtype), np.empty(len(keys))
+        rows, shuffled = np.empty(len(keys), self._rows.dtype), np.empty(len(keys))
         for at, values in enumerate(_fields(data)):
             rows[f"f{at}"][places] = values
         shuffled[places] = keys
-        self._keys.append(shuffled)
-        self._blocks.append((number, self._rows.append(rows), len(keys)))
+        addresses = self._rows.write(rows), self._keys.write(shuffled)
+        self._blocks.append(_Block(number, len(keys), *addresses))
 
     def count(self, part: Part) -> int:
-        return sum(self._ranks.gather(sum(len(rows) for _, _, rows in self._find(part))))
+        return sum(self._ranks.gather(sum(len(rows) for _, rows in self._find(part))))
 
     def scan(self, part: Part) -> Iterator[tuple[int, Encoded]]:
         """This rank's rows of a part, by chunk."""
-        for number, (start, count), rows in self._find(part):
-            if len(rows) > _SHARE_WORTH_READING_THROUGH * count:
-                yield number, self._read(np.array([start]), np.array([count]), rows)
+        for block, rows in self._find(part):
+            if len(rows) > _SHARE_WORTH_READING_THROUGH * block.length:
+                yield block.number, self._read(block.rows_at, *block.as_one_run, rows)
             elif len(rows):
-                yield number, self._read(start + rows, np.ones_like(rows), np.arange(len(rows)))
+                each = np.arange(len(rows))
+                yield block.number, self._read(block.rows_at, rows, np.ones_like(rows), each)
 
-    def _find(self, part: Part) -> Iterator[tuple[int, tuple[int, int], NDArray]]:
-        for number, start, count in self._blocks:
-            keys = self._keys.read(np.array([start]), np.array([count]))
-            yield number, (start, count), np.flatnonzero(part.holds(keys))
+    def _find(self, part: Part) -> Iterator[tuple[_Block, NDArray]]:
+        for block in self._blocks:
+            keys = self._keys.read(block.keys_at, *block.as_one_run)
+            yield block, np.flatnonzero(part.holds(keys))
 
     def epoch(self, part: Part, rows_at_once: int, rng: np.random.Generator) -> Iterator[Draw]:
         """Every row of a part once, in rounds that each draw evenly on the whole table.
@@ -102,44 +116,40 @@ class Store:
         The runs are cut into stretches, and a round takes one at random from each stretch. So a
         table sorted by its target gives every round the same mix of answers.
         """
-        starts, lengths = self._runs
-        rounds = -(-len(starts) // max(rows_at_once // _RUN, 1))
-        stretches = np.arange(-(-len(starts) // rounds) * rounds).reshape(-1, rounds)
+        count = len(self._runs)
+        rounds = -(-count // max(rows_at_once // _RUN, 1))
+        stretches = np.arange(-(-count // rounds) * rounds).reshape(-1, rounds)
         for column in rng.permuted(stretches, axis=1).T:
-            runs = column[column < len(starts)]
-            draw = self._draw(part, starts[runs], lengths[runs])
+            draw = self._draw(part, self._runs[column[column < count]])
             if draw.total:
                 yield draw
 
     @functools.cached_property
-    def _runs(self) -> tuple[NDArray, NDArray]:
-        """The start, or -1 if another rank has it, and length of each run in the table's order."""
-        starts, lengths = [], []
-        everyone = enumerate(self._ranks.gather(self._blocks))
-        for (_, start, count), rank in sorted((x, rank) for rank, own in everyone for x in own):
-            offsets = np.arange(0, count, _RUN)
-            starts.append(start + offsets if rank == self._ranks.rank else np.full_like(offsets, -1))
-            lengths.append(np.minimum(count - offsets, _RUN))
-        return np.concatenate(starts), np.concatenate(lengths)
+    def _runs(self) -> NDArray:
+        """For each run in the table's order: its rank, block's addresses, first row and length."""
+        runs, everyone = [], enumerate(self._ranks.gather(self._blocks))
+        for block, rank in sorted((block, rank) for rank, own in everyone for block in own):
+            firsts = np.arange(0, block.length, _RUN)
+            lengths = np.minimum(block.length - firsts, _RUN)
+            columns = np.broadcast_arrays(rank, block.rows_at, block.keys_at, firsts, lengths)
+            runs.append(np.stack(columns, 1))
+        return np.concatenate(runs)
 
-    def _draw(self, part: Part, starts: NDArray, lengths: NDArray) -> Draw:
-        own = starts >= 0
-        is_held = part.holds(self._keys.read(starts[own], lengths[own]))
-        places = np.flatnonzero(own.repeat(lengths))[is_held]
-        held_anywhere = np.zeros(lengths.sum(), np.int32)
+    def _draw(self, part: Part, runs: NDArray) -> Draw:
+        own, all_lengths = runs[:, 0] == self._ranks.rank, runs[:, -1]
+        _, rows_at, keys_at, firsts, lengths = runs[own].T
+        is_held = part.holds(self._keys.read(keys_at, firsts, lengths))
+        places = np.flatnonzero(own.repeat(all_lengths))[is_held]
+        held_anywhere = np.zeros(all_lengths.sum(), np.int32)
         held_anywhere[places] = 1
         self._ranks.add_up(held_anywhere)
         numbers = held_anywhere.cumsum()
-        read = functools.partial(self._read, starts[own], lengths[own], np.flatnonzero(is_held))
+        read = functools.partial(self._read, rows_at, firsts, lengths, np.flatnonzero(is_held))
         return Draw(int(numbers[-1]), numbers[places] - 1, read)
 
-    def _read(self, starts: NDArray, lengths: NDArray, chosen: NDArray) -> Encoded:
-        rows = self._rows.read(starts, lengths)
+    def _read(self, blocks: Any, firsts: NDArray, lengths: NDArray, chosen: NDArray) -> Encoded:
+        rows = self._rows.read(blocks, firsts, lengths)
         return _from_fields([rows[name][chosen] for name in rows.dtype.names or ()])
-
-    def close(self) -> None:
-        self._rows.close()
-        self._keys.close()
 
 
 def _fields(data: Encoded) -> list[NDArray]:
