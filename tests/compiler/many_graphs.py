@@ -1,6 +1,7 @@
 """Check many random graphs: `python tests/compiler/many_graphs.py FIRST END`.
 
 The seed also decides the dtype, the processor, the guard zones, empty axes and special values.
+Most graphs are short, as they show a fault as well and compile sooner.
 """
 
 import faulthandler
@@ -19,7 +20,9 @@ def check(seed):
         os.environ["BACKPASS_CPU"] = ["", "", "", "haswell", "x86-64"][seed // 13 % 5]
     special = (np.nan, np.inf, -np.inf) if seed % 3 == 0 else ()
     dtype = (np.float32, np.float64)[seed % 2]
-    RandomGraph(seed, dtype, seed % 4 > 1, seed % 7 == 0, special).check()
+    RandomGraph(
+        seed, dtype, seed % 4 > 1, seed % 7 == 0, special, 9 if seed % 17 < 2 else 3
+    ).check()
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ BINARY = (
 class RandomGraph:
     """Each output, and the gradient of a mix of them all with respect to every float input."""
 
-    def __init__(self, seed, dtype, symbolic, empty=False, special=()):
+    def __init__(self, seed, dtype, symbolic, empty=False, special=(), most_steps=9):
         self.special = special
         self.random = random.Random(seed)
         self.rng = np.random.default_rng(seed)
@@ -63,7 +63,7 @@ class RandomGraph:
         with Trace(self.dtype) as trace:
             lead = [ROWS] if symbolic else []
             values = [self.new_input(self.fitting(lead + self.some_sizes(0 if symbolic else 1)))]
-            for _ in range(self.random.randint(2, 9)):
+            for _ in range(self.random.randint(2, most_steps)):
                 x = self.random.choice(values[-3:])
                 values.append(self.random.choice(self.steps(0 in x.shape))(x, values))
             outputs = [values[-1], self.random.choice(values)]

@@ -59,3 +59,11 @@ def test_older_processors(cpu, vector_bytes, seed, monkeypatch):
     except bp.SettingError as error:
         pytest.skip(str(error))
     random_graph(seed).check()
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_lookup_in_the_batch_is_not_mistaken_for_a_copy_of_it(rng, rows):
+    order = np.array([2, 2, 0, 1, 0], np.int32)
+    x = rng.normal(size=(rows, 3, 20)).astype(np.float32)
+    model = bp.nn.Sequential(lambda x: bp.tanh(bp.take(x, order, axis=1)))
+    np.testing.assert_allclose(model(x), np.tanh(x[:, order]), atol=1e-6)

@@ -46,7 +46,7 @@ def _read_directly(copy: Kernel, readers: list[tuple[Kernel, Access]]) -> None:
     if reader.source_lane is not None:
         if not copy.extents[reader.source_lane].per_row:
             reader.stores[0].value = load
-    elif load.detail.buffer.place is Place.ROWS and _row_by_row(reader, access):
+    elif load.detail.covers(copy.shape) and _row_by_row(reader, access):
         access.buffer = load.detail.buffer
 
 

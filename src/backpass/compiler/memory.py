@@ -33,6 +33,13 @@ class _Use(NamedTuple):
     """The axis that it is cut along, where, and on multiples of what."""
 
 
+class _Block(NamedTuple):
+    first: int
+    last: int
+    size: int
+    buffer: Buffer
+
+
 def plan_memory(
     phases: Sequence[Phase], kept: Sequence[Buffer], lanes: int, start: int, guarded: bool
 ) -> tuple[int, list[int]]:
@@ -41,7 +48,6 @@ def plan_memory(
     A `guarded` arena reuses no memory, and leaves a line that nothing may write round each block.
     """
     uses = _uses(phases)
-    guards: list[int] = []
     for buffer in dict.fromkeys([*kept, *(buffer for buffer in uses if buffer.kept)]):
         uses[buffer].append(_Use(0, len(phases), 0, 0, False, None))
 
@@ -53,34 +59,25 @@ def plan_memory(
                 buffer.offset, end = end, end + 8
         end = _round_up(end, 2 * CACHE_LINE)
 
-    slots: list[list[int]] = []  # Each is [size, offset, last phase in use].
-    lifetimes = {
-        b: (min(u.first_phase for u in own), max(u.last_phase for u in own))
-        for b, own in uses.items()
-    }
-    for buffer, (first, last) in sorted(lifetimes.items(), key=lambda item: item[1][0]):
-        size = _lay_out(buffer, uses[buffer], lanes, guarded)
-        if buffer.external or not buffer.extents or (buffer.private and buffer.private.reused):
-            continue
-        free = [slot for slot in slots if slot[0] >= size >= _WORTH_REUSING and slot[2] < first]
-        if guarded:
-            buffer.offset, block = (
-                end + CACHE_LINE,
-                buffer.private.stride if buffer.private else size,
+    sizes = {buffer: _lay_out(buffer, own, lanes, guarded) for buffer, own in uses.items()}
+    sizes = {b: size for b, size in sizes.items() if b.extents and not b.external}
+    reused = [buffer for buffer in sizes if buffer.private and buffer.private.reused]
+    guards: list[int] = []
+    if guarded:
+        end, guards = _place_with_guards(sizes, end)
+    else:
+        blocks = []
+        for buffer, size in sizes.items():
+            first, last = (
+                min(u.first_phase for u in uses[buffer]),
+                max(u.last_phase for u in uses[buffer]),
             )
-            padding = _GAP_BETWEEN_CORES if buffer.private else 0
-            ends = range(buffer.offset + block - padding, buffer.offset + size + 1, max(block, 1))
-            guards += [end, *ends]
-            end += size + 2 * CACHE_LINE
-        elif free:
-            slot = min(free)
-            buffer.offset, slot[2] = slot[1], last
-        else:
-            buffer.offset = end
-            slots.append([size, end, last])
-            # An odd number of lines keeps equal-sized buffers out of each other's cache sets.
-            end += size | CACHE_LINE
-    end = _place_reused([b for b in uses if b.private and b.private.reused], uses, phases, end)
+            if buffer not in reused:
+                # An odd number of lines keeps equal-sized buffers out of each other's cache sets.
+                lifetime = (first, last) if size >= _WORTH_REUSING else (0, len(phases))
+                blocks.append(_Block(*lifetime, size | CACHE_LINE, buffer))
+        end += _pack(blocks, end)
+        end = _place_reused(reused, uses, max((p.threads for p in phases), default=0), end)
     # A load from a slice may run on by a vector, and a transpose by a vector's worth of rows.
     rows = [
         buffer.strides[kernel.lane] * buffer.dtype.itemsize
@@ -92,30 +89,47 @@ def plan_memory(
     return _round_up(end + lanes * max([8, *rows]), CACHE_LINE) + CACHE_LINE, guards
 
 
+def _pack(blocks: Sequence[_Block], start: int) -> int:
+    """Put each block at the lowest offset that is free for its lifetime; give the size of it all."""
+    taken: list[tuple[int, int, int]] = []  # Each is (offset, end, last use).
+    size = 0
+    for block in sorted(blocks, key=lambda each: (each.first, -each.last)):
+        taken, offset = sorted(other for other in taken if other[2] >= block.first), 0
+        for begin, end, _ in taken:
+            if offset + block.size > begin:
+                offset = max(offset, end)
+        taken.append((offset, offset + block.size, block.last))
+        block.buffer.offset, size = start + offset, max(size, offset + block.size)
+    return size
+
+
 def _place_reused(
-    buffers: Sequence[Buffer],
-    uses: Mapping[Buffer, list[_Use]],
-    phases: Sequence[Phase],
-    start: int,
+    buffers: Sequence[Buffer], uses: Mapping[Buffer, list[_Use]], threads: int, start: int
 ) -> int:
     """Give each thread one stretch of memory, which its short-lived blocks take turns in."""
-    taken: list[tuple[int, int, int]] = []  # Each is (offset, end, last kernel to use it).
-    size = 0
-    for buffer in sorted(buffers, key=lambda each: min(use.first_kernel for use in uses[each])):
-        assert buffer.private is not None
-        first = min(use.first_kernel for use in uses[buffer])
-        taken, offset = sorted(block for block in taken if block[2] >= first), 0
-        for begin, end, _ in taken:
-            if offset + buffer.private.stride > begin:
-                offset = max(offset, end)
-        taken.append(
-            (offset, offset + buffer.private.stride, max(use.last_kernel for use in uses[buffer]))
+    private = {buffer: buffer.private for buffer in buffers if buffer.private}
+    blocks = [
+        _Block(
+            min(u.first_kernel for u in uses[b]), max(u.last_kernel for u in uses[b]), own.stride, b
         )
-        buffer.offset, size = start + offset, max(size, taken[-1][1])
-    for buffer in buffers:
-        assert buffer.private is not None
-        buffer.private = buffer.private._replace(stride=size + _GAP_BETWEEN_CORES)
-    return start + (size + _GAP_BETWEEN_CORES) * max((phase.threads for phase in phases), default=0)
+        for b, own in private.items()
+    ]
+    stride = _pack(blocks, start) + _GAP_BETWEEN_CORES
+    for buffer, own in private.items():
+        buffer.private = own._replace(stride=stride)
+    return start + stride * threads
+
+
+def _place_with_guards(sizes: Mapping[Buffer, int], end: int) -> tuple[int, list[int]]:
+    guards = []
+    for buffer, size in sizes.items():
+        buffer.offset = end + CACHE_LINE
+        guards += [end, buffer.offset + size]
+        if buffer.private:
+            stride = buffer.private.stride
+            guards += range(buffer.offset + stride - _GAP_BETWEEN_CORES, guards[-1], stride)
+        end += size + 2 * CACHE_LINE
+    return end, guards
 
 
 def _loop_spans(items: Sequence[_Looped]) -> dict[_Looped, tuple[int, int]]:

@@ -31,6 +31,7 @@ _SHORTEST_CHUNK = 64
 
 That is for rows, whose chunks also keep a chain of kernels in the cache. Other axes need more.
 """
+_MOST_PARTIAL_BYTES = 5 * costs.CACHE
 _LONGEST_SUM = 1 << 12
 """A longer sum is cut into chunks for accuracy's and the cache's sake, whoever runs them."""
 
@@ -54,6 +55,10 @@ def partition(kernels: Sequence[Kernel], lanes: int) -> list[Kernel]:
         chunks = _chunk_count(extent, alike, cycles, lanes)
         for kernel in alike:
             kernel.chunks = chunks
+            while (
+                kernel.chunks > 2 and 4 * kernel.chunks * volume(kernel.shape) > _MOST_PARTIAL_BYTES
+            ):
+                kernel.chunks //= 2
     return [piece for k in kernels for piece in _detach_stores(k, cuts[k], lanes)]
 
 

@@ -108,6 +108,9 @@ def _phases(
         ]
         light = all(k.split is None and k.cycles * k.repeats < _CYCLES_WORTH_A_THREAD for k in unit)
         number, grain = max([*after, int(not (loops or light))]), _Grain.of(unit, lanes)
+        if not after and any(a.buffer.nbytes > CACHE for k in unit for a in k.writes()):
+            # Made early, a large copy of the weights would only take up memory for longer.
+            number = max(number, len(phases) - 1)
         while number < len(phases) and (
             phases[number].loops != loops or not phases[number].grain.suits(grain)
         ):
