@@ -66,3 +66,12 @@ def test_labels_and_names_stay_text(run, rng, tmp_path):
     assert "[red]y" in printed
     assert "[bold]big[/red] :smile:" in results[1].out
     assert "\n'=1+1," in run("predict", model, path).out
+
+
+@pytest.mark.parametrize("name", ["book.XLSX", "other.safetensors", "out.parquet", "out.csv.gz"])
+def test_csv_is_not_written_under_the_name_of_another_format(run, iris_model, tmp_path, name):
+    (tmp_path / name).write_text("precious")
+    result = run("predict", iris_model, "sample:iris", "-o", tmp_path / name)
+    assert result.status == 1
+    assert "written as CSV" in result.err
+    assert (tmp_path / name).read_text() == "precious"

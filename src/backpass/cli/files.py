@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from backpass.tasks.fitted import FittedModel
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".xls", ".xlsx", ".parquet")
+_NOT_CSV_SUFFIXES = (
+    *(".tsv", ".gz", ".zip", ".xls", ".xlsx", ".xlsm", ".ods", ".parquet", ".json", ".html"),
+    *(".db", ".sqlite", ".npy", ".pkl", ".onnx", ".safetensors"),
+)
 
 
 def load_fitted(path: Path) -> FittedModel:
@@ -57,6 +61,16 @@ def check_model_output(output: Path, *inputs: str | Path | None) -> None:
         raise SettingError(
             f"{output} is the name of a table, but -o is where the model goes. "
             "Give a name such as model.safetensors."
+        )
+
+
+def check_csv_output(output: Path, *inputs: str | Path | None) -> None:
+    """CSV under another format's name opens nowhere, and may replace a workbook or a model."""
+    check_output(output, *inputs)
+    if output.suffix.lower() in _NOT_CSV_SUFFIXES:
+        raise SettingError(
+            f"Predictions are written as CSV, not as {output.suffix}. "
+            f"Give a name such as {output.with_suffix('.csv')}."
         )
 
 

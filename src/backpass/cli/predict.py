@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from backpass.cli import options
-from backpass.cli.files import check_output, load_fitted
+from backpass.cli.files import check_csv_output, check_output, load_fitted
 from backpass.cli.kinds import forecast_options
 from backpass.cli.text import note
 
@@ -35,8 +35,10 @@ def predict(
     from backpass.data import write_predictions
     from backpass.data.wording import counted
 
-    for path in filter(None, (output, plot)):
-        check_output(path, model, data)
+    if output is not None:
+        check_csv_output(output, model, data)
+    if plot is not None:
+        check_output(plot, model, data)
     fitted = load_fitted(model)
     ahead = forecast_options(fitted, horizon=horizon, plot=plot)
     reading = options.given(header=header, sheet=sheet, date_order=date_order, decimal=decimal)
