@@ -233,3 +233,10 @@ def test_versions_are_not_dates(learn_column):
 def test_messages_show_control_characters_harmlessly(learn):
     learned = learn('"\x1b[31mx",y\n1,"\x1b[2Ja"\n2,b\n')
     assert "\x1b" not in "".join(learned.schema.describe() + learned.target.describe())
+
+
+def test_short_codes_that_differ_only_in_case_are_kept_apart(learn, learn_column):
+    genotypes = ["AA", "Aa", "aa", "N/A"] * 3
+    assert len(set(learn_column(genotypes).codes[:, 0])) == 4
+    assert learn("x,y\n1,AA\n2,Aa\n4,aa\n").target.classes[0].tolist() == ["AA", "Aa", "aa"]
+    assert len(set(learn_column(["No", "no", "Yes"] * 3).codes[:, 0])) == 2

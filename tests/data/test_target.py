@@ -126,7 +126,7 @@ def test_several_targets(learn):
 @pytest.mark.parametrize(
     ("labels", "task", "message"),
     [
-        (["a", "A", "a"], None, "only one class"),
+        (["yes", "Yes", "yes"], None, "only one class"),
         (["", "", ""], None, "empty"),
         (["NA", "NA", "?"], None, "missing in every row"),
         (["1.5", "2.5", "oops", "3"], None, "line 4, column 'y': 'oops'.*--task classes"),
@@ -144,3 +144,10 @@ def test_faults(learn, labels, task, message):
 def test_an_unknown_task():
     with pytest.raises(SettingError, match="classes or numbers"):
         Target.from_values([0, 1], task="regression")
+
+
+def test_mistakes_in_y_are_told_in_the_terms_of_python():
+    with pytest.raises(DataError, match="The target y has only one class"):
+        Target.from_values([1, 1], task="classes")
+    with pytest.raises(DataError, match=r"use bp\.Classifier"):
+        Target.from_values(["a", "b"], task="numbers")

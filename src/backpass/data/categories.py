@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from backpass.data.cells import GAP_WORDS, tidy
+from backpass.data.cells import GAP_WORDS, is_gap_word, tidy
 
 UNKNOWN = -1
 GAP = ""
@@ -43,11 +43,16 @@ def tally(
 
 
 def case_matters(cells: pl.Series) -> bool:
-    """Whether the column is an alphabet, with too many pairs like `a` and `A` to be slips."""
+    """Whether `a` and `A` differ on purpose: in an alphabet, or in codes like `AA`, `Aa`, `aa`."""
     if cells.dtype != pl.String:
         return False
-    letters = cells.filter(cells.str.len_bytes() <= 2).unique().str.strip_chars().unique()
-    letters = letters.filter(letters.str.len_chars() == 1)
+    is_short = cells.str.len_bytes() <= 2
+    codes = cells.filter(is_short).unique().str.strip_chars().unique()
+    codes = codes.filter(~is_gap_word(codes))
+    differ_only_in_case = len(codes) > 1 and codes.str.to_lowercase().n_unique() == 1
+    if differ_only_in_case and is_gap_word(cells.filter(~is_short).unique()).all():
+        return True
+    letters = codes.filter(codes.str.len_chars() == 1)
     return len(letters) - letters.str.to_lowercase().n_unique() > 5
 
 

@@ -186,7 +186,9 @@ class Target:
             labels, has_label = column.read(table, name)
             outputs.append(np.where(has_label, labels, np.int32(UNKNOWN)))
             present &= has_label
-            strangers = table.column(name).filter(has_label & (labels == UNKNOWN))
+            if not (is_unseen := has_label & (labels == UNKNOWN)).any():
+                continue
+            strangers = table.column(name).filter(is_unseen)
             for label, count in tally(strangers.cast(pl.String))["spelling", "count"].iter_rows():
                 unseen[label.strip()] = unseen.get(label.strip(), 0) + count
         return EncodedTarget(np.stack(outputs, axis=1), present, unseen)
@@ -235,11 +237,17 @@ def _as_one_task(
     return [_describe(table, column.name, "numbers", decimal) for column in columns]
 
 
+def _subject(table: Table, name: str) -> str:
+    if not table.named and len(table.names) == 1:
+        return f"The target {table.source}"
+    return f"The target {quote(name)} of {table.source}"
+
+
 def _describe(
     table: Table, name: str, task: str | None, decimal: str | None
 ) -> ClassColumn | NumberColumn:
     cells = table.column(name)
-    subject = f"The target {quote(name)} of {table.source}"
+    subject = _subject(table, name)
     if cells.dtype.is_nested() or cells.dtype == pl.Binary:
         raise DataError(f"{subject} has type {cells.dtype}. Give one class or number a row.")
     if task != "classes" and holds_dates(cells):
@@ -251,7 +259,7 @@ def _describe(
     if task is None and name in table.categorical:
         return _classes(table, name, ", by its type", limit_rare=False)
 
-    remedy = f"or pass {option('task', 'classes')}"
+    remedy = "or pass --task classes (use bp.Classifier in Python)"
     is_flag = task == "numbers" and cells.dtype == pl.Boolean
     found = as_numbers(table, name, decimal, insist=is_flag, remedy=remedy)
     if found is None and task == "numbers":
@@ -294,7 +302,7 @@ def _classes(table: Table, name: str, why: str, limit_rare: bool) -> ClassColumn
     # Text in memory sorts as NumPy sorts it, which is the order scikit-learn's tools assume.
     found = found.sort("order" if is_file else "spelling", "key")
 
-    subject = f"The target {quote(name)} of {table.source}"
+    subject = _subject(table, name)
     rows = int(found["count"].sum())
     if found.height < 2:
         only = f"only one class, {quote(found['spelling'][0])}" if found.height else "no labels"
