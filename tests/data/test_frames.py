@@ -135,7 +135,7 @@ def test_frames_and_arrays_stand_in_for_each_other():
         ([[1, 2], [3]], "rows of equal length"),
         (np.ones((0, 3)), "no rows"),
         (np.ones((2, 2), complex), "Complex data"),
-        ({"x": [1, 2]}, "data frame"),
+        ({"a": [[1], [2]]}, "one row, or columns"),
     ],
 )
 def test_faults(source, message):
@@ -148,3 +148,27 @@ def test_names_that_are_patterns_to_polars(save):
     for source in (frame, save(frame.to_csv(index=False))):
         encoded = encode(source)
         assert (encoded.numbers.tolist(), encoded.codes.tolist()) == ([[1.5], [2.5]], [[1], [2]])
+
+
+def test_dicts_and_lists_of_them_are_read_as_a_frame_is():
+    frame = pd.DataFrame(
+        {
+            "size": [1.5, NAN, 3],
+            "city": ["Oslo", None, "Rome"],
+            "paid": [True, False, True],
+            "day": pd.to_datetime(["2024-01-31", None, "2024-03-05"]),
+        }
+    )
+    table = read_table(frame)
+    schema = Schema.infer(table)
+    expected = schema.encode(table)
+    records = frame.to_dict("records")
+    for source in (records, frame.to_dict("list"), records[0], [records[0], {"paid": False}]):
+        encoded = schema.encode(read_table(source))
+        rows = len(encoded.codes)
+        np.testing.assert_array_equal(encoded.numbers, expected.numbers[:rows])
+        np.testing.assert_array_equal(encoded.codes, expected.codes[:rows])
+    with pytest.raises(DataError, match="equal length"):
+        read_table({"a": [1, 2], "b": [1]})
+    with pytest.raises(DataError, match=r"iloc\[\[0\]\]"):
+        read_table(frame.iloc[0])

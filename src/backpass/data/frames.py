@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,20 +18,27 @@ from backpass.data.table import Table, distinct_names
 from backpass.errors import DataError
 from backpass.forks import check_polars_runs
 
-FRAME, ARRAY = "the data frame", "the array"
+FRAME, ARRAY, DICT = "the data frame", "the array", "the data"
 
 
 def from_memory(data: Any) -> Table:
     if nw.dependencies.is_pandas_like_dataframe(data):
         return _from_pandas(data)
     if isinstance(data, Mapping):
-        raise DataError("A dict is not a table. Make a data frame of it first.")
+        return _from_dict(data)
+    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+        return _from_dict(_columns_of(data))
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()
     if isinstance(frame, nw.DataFrame):
         return from_polars(frame.to_polars(), FRAME)
 
+    if nw.dependencies.is_pandas_like_series(data):
+        raise DataError(
+            "A series could be a row or a column. Pass a data frame: frame.iloc[[0]] is one row, "
+            'and frame[["name"]] one column.'
+        )
     array = _as_array(data)
     if array.ndim != 2:
         raise DataError(
@@ -75,7 +83,7 @@ def _simplify(column: pl.Series) -> pl.Series:
     if column.dtype in (pl.Categorical, pl.Enum, pl.Null, pl.Time):
         return column.cast(pl.String)
     if column.dtype.is_float():
-        return column.fill_nan(None) if column.is_nan().any() else column
+        return column.fill_nan(None) if math.isnan(column.sum()) else column
     if column.dtype.is_decimal():
         return column.cast(pl.Float64)
     if column.dtype == pl.Duration:
@@ -83,6 +91,22 @@ def _simplify(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Object:
         return _from_objects(np.fromiter(column, object, len(column))).alias(column.name)
     return column
+
+
+def _columns_of(rows: Sequence[Mapping[Any, Any]]) -> dict[Any, NDArray[Any]]:
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return {key: np.fromiter((row.get(key) for row in rows), object, len(rows)) for key in keys}
+
+
+def _from_dict(data: Mapping[Any, Any]) -> Table:
+    """A dict holds whole columns, or else the cells of one row."""
+    columns = [np.atleast_1d(_as_array(cells)) for cells in data.values()]
+    shapes = {column.shape for column in columns}
+    if len(shapes) != 1 or columns[0].ndim > 1:
+        raise DataError("A dict must hold the cells of one row, or columns of equal length.")
+    names = distinct_names([str(key) for key in data])
+    cells = pl.DataFrame(dict(zip(names, map(_from_vector, columns), strict=True)))
+    return from_polars(cells, DICT)
 
 
 def _from_pandas(frame: Any) -> Table:
