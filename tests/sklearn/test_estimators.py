@@ -93,6 +93,7 @@ def test_divergence_is_not_blamed_on_gaps(x, y):
     with pytest.raises(bp.DivergenceError, match="learning rate") as caught:
         bp.Regressor(layers=(8,), learning_rate=1e20).fit(x, y)
     assert "NaN" not in str(caught.value)
+    assert "clip_norm" not in str(caught.value)
 
 
 def test_probabilities_are_calibrated(rng):
@@ -228,3 +229,37 @@ def test_frames_give_names_and_rows_with_no_answer_are_left_out(x):
 def test_mistakes_are_named(x, options, arguments, message):
     with pytest.raises(bp.BackpassError, match=message):
         bp.Classifier(**options).fit(x, (x[:, 0] > 0).astype(int), **arguments)
+
+
+def test_a_target_left_in_the_frame_is_not_a_feature(x, y):
+    frame = pd.DataFrame(x, columns=list("abc")).assign(price=y)
+    model = bp.Regressor(epochs=2).fit(frame, frame.price)
+    assert model.feature_names_in_.tolist() == ["a", "b", "c"]
+    without = bp.Regressor(epochs=2).fit(frame[["a", "b", "c"]], frame.price)
+    np.testing.assert_array_equal(model.predict(frame), without.predict(frame))
+    next_price = frame.c.shift(-1).rename("c")
+    assert "c" in model.fit(frame[["a", "b", "c"]], next_price).feature_names_in_
+
+
+def test_score_reads_answers_as_fit_does(x, y, rng):
+    frame, weights = pd.DataFrame(x, columns=list("abc")), rng.random(len(x))
+    clean = np.where(y > 0, "Yes", "No")
+    messy = np.array([None, *(f"{label.lower()} " for label in clean[1:99]), *clean[99:]])
+    model = bp.Classifier(epochs=5).fit(frame, messy)
+    expected = np.average((model.predict(frame) == clean)[1:], weights=weights[1:])
+    assert model.score(frame, messy, weights) == pytest.approx(expected)
+    assert model.score(frame.assign(ok=messy, w=weights), "ok", "w") == pytest.approx(expected)
+
+    gappy = np.r_[np.nan, y[1:]]
+    model = bp.Regressor(epochs=2).fit(frame, gappy)
+    errors = (model.predict(frame) - y)[1:]
+    assert model.score(frame, gappy) == pytest.approx(1 - np.mean(errors**2) / y[1:].var())
+
+
+def test_repeated_column_names_and_a_dict_of_one_row_are_read(x, y):
+    frame = pd.DataFrame(x, columns=list("aab"))
+    assert bp.Regressor(epochs=2).fit(frame, y).predict(frame).shape == y.shape
+    frame.columns = list("abc")
+    model = bp.Regressor(epochs=2).fit(frame, y)
+    row = {"note": "extra", **frame.iloc[0].to_dict()}
+    assert model.predict(row) == model.predict(frame[:1])

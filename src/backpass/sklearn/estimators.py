@@ -11,11 +11,13 @@ import narwhals as nw
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from backpass.data import Query, Table, Target, open_table, read_table
+from backpass.data.frames import read_targets
 from backpass.data.table import Names
 from backpass.errors import DataError
 from backpass.graph.tensor import NDArray
@@ -101,10 +103,12 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         opened = (open_table if by_name else read_table)(self._read(X, reset=True))
         if validation is not None:
             roles["validation"] = (_dense(validation[0]), *validation[1:])
+        if not isinstance(y, str):
+            y = self._checked_answers(y)
+            y = _own_column(read_table(opened), y) or y
         if isinstance(y, str):
             problem, y = table_problem(opened, y, self._task, settings, **roles), None
         else:
-            y = self._checked_answers(y)
             target = Target.from_values(y, task=self._task)
             problem = TableProblem(read_table(opened), target, settings, y=y, **roles)
         table, target = problem.table, problem.target
@@ -123,14 +127,34 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self.model_.predict(self._read(X))
 
+    def _answered(self, X: Any, y: Any, weights: Any) -> tuple[NDArray, NDArray, NDArray | None]:
+        """Answers, outputs and weights of the rows that have an answer, read as in `fit`."""
+        check_is_fitted(self)
+        data = self.model_.encoder.read(self._read(X))
+        table, outputs = data.table, self.model_.outputs(data)
+        if isinstance(y, str):
+            y = table.column(table.find(y))
+        truth = self.model_.truth(data, self._checked_answers(y), len(outputs))
+        if isinstance(weights, str):
+            weights = table.column(table.find(weights))
+        check_consistent_length(outputs, weights)
+        rows = truth.present
+        shares = None if weights is None else np.asarray(weights, float)[rows]
+        return truth.values[rows], outputs[rows], shares
+
     def _read(self, X: Any, *, reset: bool = False) -> Any:
         """Frames and files keep their columns' names and types. Arrays get the usual checks."""
-        is_frame = isinstance(nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame)
+        is_pandas = nw.dependencies.is_pandas_like_dataframe(
+            X
+        ) or nw.dependencies.is_pandas_like_series(X)
+        is_frame = is_pandas or isinstance(
+            nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame
+        )
         if not (is_frame or isinstance(X, str | os.PathLike | Table | Query)):
             X = _dense(X)
             X = X if isinstance(X, Sequence | Mapping | np.ndarray) else np.asarray(X)
             X = read_table(X)
-            if not reset and len(X.names) != self.n_features_in_:
+            if not (reset or X.named) and len(X.names) != self.n_features_in_:
                 raise DataError(
                     f"X has {len(X.names)} features, but {type(self).__name__} is expecting "
                     f"{self.n_features_in_} features as input."
@@ -149,6 +173,15 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         tags.target_tags.multi_output = True
         return tags
+
+
+def _own_column(table: Table, y: Any) -> str | None:
+    """The column that `y` was taken from, as in `fit(frame, frame.price)`: it is no feature."""
+    answers = read_targets(y)
+    name, *others = answers.names
+    if others or not (table.named and answers.named and name in table.names):
+        return None
+    return name if table.column(name).equals(answers.column(name), check_dtypes=True) else None
 
 
 def _dense(values: Any) -> Any:
@@ -230,6 +263,11 @@ class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self.model_.predict_proba(self._read(X))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows with every label right. Rows with no answer are left out."""
+        labels, outputs, weights = self._answered(X, y, sample_weight)
+        return float(np.average((outputs.argmax(-1) == labels).all(1), weights=weights))
+
     def _checked_answers(self, y: Any) -> Any:
         y = super()._checked_answers(y)
         values = np.asarray(y)
@@ -252,3 +290,8 @@ class Regressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
     """
 
     _task = "numbers"
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the targets. Rows with no answer are left out."""
+        answers, outputs, weights = self._answered(X, y, sample_weight)
+        return float(r2_score(answers, outputs, sample_weight=weights))

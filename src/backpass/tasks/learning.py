@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from backpass.errors import DivergenceError
 from backpass.graph.elementwise import where
 from backpass.graph.indexing import iota
 from backpass.graph.tensor import Array, NDArray
@@ -162,8 +163,6 @@ class _Place:
 class _Schedule:
     """A short rise, then a straight fall. Each round sets the stretch that its steps cover."""
 
-    __slots__ = ("first_step", "pace", "start")  # Out of sight of the trainer's watch for changes.
-
     def cover(self, start: float, end: float, first_step: int, steps: int) -> None:
         self.start, self.first_step, self.pace = start, first_step, (end - start) / steps
 
@@ -195,7 +194,8 @@ def learn(
     """Train `body` in place. With `validation`, keep its best checkpoint and calibrate `head`."""
     started, job, ranks = monotonic(), current_job(), current_ranks()
     schedule = _Schedule()
-    optimizer = dataclasses.replace(plan.optimizer, schedule=schedule)
+    # Behind a function, its numbers are out of sight of the trainer's watch for changes.
+    optimizer = dataclasses.replace(plan.optimizer, schedule=lambda step: schedule(step))
     options: dict[str, Any] = {"batch_size": plan.batch_size, "seed": plan.seed, "progress": False}
     trainer = Trainer(body, _MemberLoss(head), optimizer, ranks=ranks, **options)
     judge = _Judge(body, head, validation, plan)
@@ -244,6 +244,12 @@ def learn(
             judge.finish()
             job.offer(body, outcome, finished=False)
         raise
+    except DivergenceError:
+        # The trainer's advice is about scaling and optimisers, which here are not the user's.
+        raise DivergenceError(
+            f"Training diverged at step {max(trainer.steps, 1)}. Lower the learning rate (now "
+            f"{optimizer.rate:g}). A loss or network of your own must give finite numbers."
+        ) from None
     finally:
         bar.close()
     judge.finish()
