@@ -20,6 +20,7 @@ from backpass.errors import (
     ShapeError,
     TraceError,
 )
+from backpass.graph import numpy_extras  # noqa: F401  (Importing it registers its functions.)
 from backpass.graph.calls import custom_gradient
 from backpass.graph.checking import check_gradient
 from backpass.graph.convolution import convolve

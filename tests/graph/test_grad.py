@@ -153,3 +153,16 @@ class TestCheckGradient:
         bp.check_gradient(lambda x: factor * bp.tanh(x), x)
         with pytest.raises(bp.GradientError):
             bp.check_gradient(lambda x: factor * self.tanh_wrong_at(2, 0, 1.01)(x), x)
+
+
+def test_a_norm_has_a_finite_gradient_at_zero():
+    slopes = bp.jit(bp.grad(lambda x: np.linalg.norm(x, axis=1).sum()))
+    assert_allclose(slopes(np.array([[3.0, 4], [0, 0]])), [[0.6, 0.8], [0, 0]])
+
+
+def test_a_pandas_series_may_stand_left_of_a_traced_value():
+    pd = pytest.importorskip("pandas")
+    y = pd.Series([1.0, 2, 4])
+    assert_allclose(bp.grad(lambda w: ((y - w) ** 2).sum())(np.zeros(3)), -2 * y)
+    with pytest.raises(bp.TraceError, match="to_numpy"):
+        bp.grad(lambda w: (pd.DataFrame(np.eye(3)) @ w).sum())(np.zeros(3))

@@ -62,6 +62,14 @@ EXPRESSIONS = [
     lambda x: np.pad(x, 1),
     lambda x: np.expand_dims(x, -1).squeeze().reshape(-1, 2).ravel(),
     lambda x: sum(row for row in x),
+    lambda x: np.tan(x) + np.sinh(x) + np.cosh(x) + np.log2(x * x) + np.log10(abs(x)),
+    lambda x: np.logaddexp(0, 1e3 * x) + np.logaddexp(x, x[0]),
+    lambda x: np.linalg.norm(x) + np.linalg.norm(x, axis=1) + np.linalg.norm(x[0, 0], 2),
+    lambda x: np.linalg.norm(x, 1, -1, True) + np.linalg.norm(x[0, 0], np.inf),
+    lambda x: np.argmin(x, 1) + np.argmin(x),
+    lambda x: np.diff(np.diff(x), 2, axis=1),
+    lambda x: np.hstack([np.hstack([x, x]).ravel(), 1.0, x.sum()]),
+    lambda x: np.vstack([x[0], x[1, 0], np.ones(5)]),
 ]
 
 
@@ -92,7 +100,8 @@ def test_functions_on_plain_arrays_keep_the_dtype():
         (lambda x: x if x.sum() > 0 else -x, bp.TraceError, "bp.where"),
         (lambda x: float(x.sum()), bp.TraceError, "no number yet"),
         (lambda x: np.array([x, x]), bp.TraceError, "bp.stack"),
-        (lambda x: np.linalg.norm(x), bp.TraceError, "numpy.norm"),
+        (lambda x: np.linalg.inv(x), bp.TraceError, "numpy.inv"),
+        (lambda x: np.linalg.norm(x[0], 2), bp.TraceError, "ord=2"),
         (lambda x: x.__setitem__(0, 1), bp.TraceError, "in place"),
         (lambda x: np.ones(5).__iadd__(x[0, 0]), bp.TraceError, "a = a \\+ b"),
         (lambda x: x[x > 0], bp.TraceError, "mask"),

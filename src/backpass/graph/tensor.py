@@ -40,6 +40,7 @@ def _reflected(name: str) -> Callable[..., Tensor]:
 
 class _Arithmetic:
     __slots__ = ()
+    __pandas_priority__ = 5000  # Above a DataFrame's, so that `series - tensor` comes here.
     __add__, __radd__ = _method("add"), _reflected("add")
     __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
     __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
@@ -191,7 +192,8 @@ class Tensor(_Arithmetic):
     def __float__(self, *args: Any, **options: Any) -> NoReturn:
         raise TraceError(
             "A traced value has no number yet, so it cannot become a float, int or NumPy array. "
-            "Use backpass operations (bp.exp, bp.stack, bp.take, ...) and return what you need."
+            "Use backpass operations (bp.exp, bp.stack, bp.take, ...) and return what you need. "
+            "Turn a data frame that meets one into an array first, with .to_numpy()."
         )
 
     __int__ = __index__ = __array__ = item = __float__
