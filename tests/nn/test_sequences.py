@@ -114,3 +114,15 @@ def test_bad_lengths_and_gaps_in_real_steps_are_refused(ragged):
         trainer.train((x, lengths), labels)
     with pytest.raises(bp.DataError, match="row 1 is too short"):
         nn.Sequential(nn.MaxPool1d(2), nn.MaxPool1d(2), nn.GlobalMaxPool())(x, lengths)
+
+
+def test_a_missing_last_step_is_named():
+    trainer = bp.Trainer(nn.RNN(2, 3), losses.softmax_cross_entropy)
+    with pytest.raises(bp.ShapeError, match="LastStep"):
+        trainer.train(np.ones((4, 5, 2)), [0, 1, 2, 0])
+
+
+def test_a_saved_network_says_how_to_run_other_lengths(tmp_path):
+    bp.save(nn.RNN(2, 3).initialize(0), tmp_path / "rnn", example=np.ones((1, 5, 2)))
+    with pytest.raises(bp.ShapeError, match="like="):
+        bp.load(tmp_path / "rnn")(np.ones((1, 6, 2)))

@@ -129,7 +129,11 @@ class SavedNetwork(Module):
         if [x.shape[1:] for x in inputs] != [shape for shape, _ in specs] or not inputs[0].ndim:
             wanted = " and ".join(str((ROWS, *shape)) for shape, _ in specs)
             given = " and ".join(str(x.shape) for x in inputs)
-            raise ShapeError(f"This network takes input of shape {wanted}, but was given {given}.")
+            raise ShapeError(
+                f"This network takes input of shape {wanted}, but was given {given}. A file fixes "
+                "all but the number of rows. For sequences or images of another size, build the "
+                "network and use bp.load(path, like=network)."
+            )
         if any(
             x.dtype.kind == "f" != dtype.kind for x, (_, dtype) in zip(inputs, specs, strict=True)
         ):

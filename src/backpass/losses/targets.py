@@ -31,6 +31,8 @@ def paired(
                 f" For class labels, pass bp.one_hot(labels, {outputs.shape[-1]}) or use "
                 "losses.softmax_cross_entropy."
             )
+        elif outputs.ndim == 3 and targets.ndim < 3:
+            hint = " For one answer a sequence, put nn.LastStep() after the recurrent layer."
         raise ShapeError(
             f"The outputs have shape {outputs.shape}, but the targets {targets.shape}.{hint}"
         )

@@ -54,6 +54,18 @@ def _identify(option: Any) -> Any:
     return repr(option) if isinstance(option, int | float | str | np.generic) else id(option)
 
 
+_HABITS = {
+    **dict.fromkeys(["predict", "predict_proba"], " Call the network itself: model(x)."),
+    **dict.fromkeys(
+        ["fit", "train"], " Train it with bp.Trainer(model, loss).train(x, y, epochs)."
+    ),
+    "eval": " There is no mode to switch: model(x) always runs in inference mode.",
+    "state_dict": " Use model.parameters(), or bp.save(model, path).",
+    "load_state_dict": " Use bp.load(path, like=model).",
+}
+"""What to write in place of the methods of PyTorch and scikit-learn."""
+
+
 class Module(Network):
     """A network or a piece of one. Subclass it, and write `forward` in graph operations.
 
@@ -134,7 +146,8 @@ class Module(Network):
 
     def __getattr__(self, name: str) -> Any:
         if name not in self._parameters:
-            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
+            hint = _HABITS.get(name, "")
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{hint}")
         trace = active_trace()
         return trace.read(self._parameters[name]) if trace else self._parameters[name].value
 
