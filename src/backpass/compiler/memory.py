@@ -90,7 +90,7 @@ def plan_memory(
 
 
 def _pack(blocks: Sequence[_Block], start: int) -> int:
-    """Put each block at the lowest offset that is free for its lifetime; give the size of it all."""
+    """Put each block at the lowest offset that is free for its lifetime; give the total size."""
     taken: list[tuple[int, int, int]] = []  # Each is (offset, end, last use).
     size = 0
     for block in sorted(blocks, key=lambda each: (each.first, -each.last)):
