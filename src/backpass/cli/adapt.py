@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+import backpass as bp
 from backpass.cli import options
 from backpass.cli.files import check_model_output, load_fitted
 from backpass.cli.text import note
-from backpass.tasks.saving import save
 
 
 def adapt(
@@ -49,6 +49,6 @@ def adapt(
         seed=seed,
         **options.given(header=header, sheet=sheet, date_order=date_order, decimal=decimal),
     )
-    save(adapted, output)
+    bp.save(adapted, output)
     note(f"Saved {output}, adapted on {counted(adapted.training['adapted_rows'], 'row')}.")
     note("To see what it gained and kept, evaluate both models on data that neither has seen.")

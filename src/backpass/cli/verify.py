@@ -3,7 +3,6 @@
 import sys
 from typing import Annotated
 
-import numpy as np
 import typer
 
 from backpass.cli import options
@@ -17,6 +16,8 @@ def verify(
     others: Annotated[str, typer.Argument(metavar="OTHERS", help="Another, or a folder of them.")],
 ) -> None:
     """Say whether two samples are of one identity, by a model trained with --embedding."""
+    import numpy as np
+
     from backpass.data import write_predictions
     from backpass.tasks.media.embedder import Embedder
 

@@ -81,7 +81,7 @@ def identity_means(values: NDArray, identities: NDArray) -> NDArray:
     """For each row, the mean of the rows of its identity."""
     sums = np.zeros((identities.max() + 1, values.shape[1]))
     np.add.at(sums, identities, values)
-    return sums[identities] / np.bincount(identities)[identities, None]  # type: ignore[no-any-return]
+    return sums[identities] / np.bincount(identities)[identities, None]
 
 
 def pair_distances(embeddings: NDArray, identities: NDArray) -> tuple[NDArray, NDArray]:

@@ -63,7 +63,8 @@ class Description(nn.Module):
 
 def _bands(length: int) -> NDArray:
     places = (np.arange(length) + 0.5) / length * _BANDS
-    return np.exp(-2 * (places[:, None] - np.arange(_BANDS) - 0.5) ** 2, dtype=np.float32)
+    distances = places[:, None] - np.arange(_BANDS) - 0.5
+    return np.asarray(np.exp(-2 * distances**2), np.float32)
 
 
 class OnSphere(nn.Module):

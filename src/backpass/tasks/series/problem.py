@@ -114,8 +114,10 @@ class SeriesProblem:
     def __init__(self, source: Any, settings: SeriesSettings) -> None:
         self.settings = settings
         table = read_table(as_columns(source), header=settings.header, sheet=settings.sheet)
-        self._notes, encoder = table.notes, infer_encoder(table, settings)
+        self._notes, encoder = list(table.notes), infer_encoder(table, settings)
         self.series = encoder.read(table, date_order=settings.date_order, decimal=settings.decimal)
+        if early := len(table) - len(self.series.values):
+            self._notes.append(f"Left out {counted(early, 'row')} before every column has begun.")
         rows = self.series.end
         if rows < FEWEST_ROWS:
             raise DataError(
