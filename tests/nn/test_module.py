@@ -153,7 +153,9 @@ def test_mistakes_are_named(layer, use, error, message):
         use(layer)
 
 
-@pytest.mark.parametrize(("name", "advice"), [("eval", "no mode"), ("fit", "bp.Trainer")])
+@pytest.mark.parametrize(
+    ("name", "advice"), [("eval", "no mode"), ("fit", "bp.Trainer"), ("training", "is_training")]
+)
 def test_the_methods_of_other_libraries_point_to_ours(name, advice):
     with pytest.raises(AttributeError, match=advice):
         getattr(nn.Dense(1, 1), name)

@@ -126,3 +126,16 @@ def test_a_saved_network_says_how_to_run_other_lengths(tmp_path):
     bp.save(nn.RNN(2, 3).initialize(0), tmp_path / "rnn", example=np.ones((1, 5, 2)))
     with pytest.raises(bp.ShapeError, match="like="):
         bp.load(tmp_path / "rnn")(np.ones((1, 6, 2)))
+
+
+def test_unpacking_a_recurrent_layer_as_in_pytorch_names_return_state():
+    class Reader(nn.Module):
+        def __init__(self):
+            self.lstm = nn.LSTM(2, 3)
+
+        def forward(self, x):
+            outputs, _ = self.lstm(x)
+            return outputs[:, -1]
+
+    with pytest.raises(bp.TraceError, match="return_state"):
+        bp.Trainer(Reader(), losses.softmax_cross_entropy).train(np.ones((2, 5, 2)), [0, 1])

@@ -181,6 +181,12 @@ class Tensor(_Arithmetic):
         return self.shape[0].__index__()
 
     def __iter__(self) -> Iterator[Tensor]:
+        if self.shape and isinstance(self.shape[0], Rows):
+            raise TraceError(
+                f"An array of shape {self.shape} cannot be unpacked or looped over, since one "
+                "program serves every number of samples. Work on the whole batch. A recurrent "
+                "layer gives one array, or a pair with return_state=True."
+            )
         return (self[position] for position in range(len(self)))
 
     def __bool__(self) -> NoReturn:

@@ -60,6 +60,7 @@ _HABITS = {
         ["fit", "train"], " Train it with bp.Trainer(model, loss).train(x, y, epochs)."
     ),
     "eval": " There is no mode to switch: model(x) always runs in inference mode.",
+    "training": " In forward, ask bp.is_training().",
     "state_dict": " Use model.parameters(), or bp.save(model, path).",
     "load_state_dict": " Use bp.load(path, like=model).",
 }
