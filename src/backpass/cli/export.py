@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+import backpass as bp
 from backpass.cli import options
 from backpass.cli.files import check_model_output
 from backpass.cli.text import note
-from backpass.tasks.saving import export_onnx, load
 
 
 def export(
@@ -19,5 +19,5 @@ def export(
 ) -> None:
     """Write a model as ONNX, with its preprocessing, for other runtimes to use."""
     check_model_output(output, model)
-    export_onnx(load(model), output)
+    bp.export_onnx(bp.load(model), output)
     note(f"Wrote {output}.")

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from backpass.errors import ModelFileError, SettingError
 from backpass.files import check_writable
-from backpass.tasks.saving import load
 
 if TYPE_CHECKING:
     from backpass.tasks.fitted import FittedModel
@@ -22,6 +21,7 @@ _NOT_CSV_SUFFIXES = (
 
 def load_fitted(path: Path) -> FittedModel:
     from backpass.tasks.fitted import FittedModel
+    from backpass.tasks.saving import load
 
     model = load(path)
     if not isinstance(model, FittedModel):

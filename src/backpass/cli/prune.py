@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
+import backpass as bp
 from backpass.cli import options
 from backpass.cli.files import check_model_output, load_fitted
 from backpass.cli.text import note, say
-from backpass.tasks.saving import save
 
 
 def prune(
@@ -58,7 +58,7 @@ def prune(
         seed=seed,
         announce=note,
     )
-    save(pruned.model, output)
+    bp.save(pruned.model, output)
     before, after = (path.expanduser().stat().st_size for path in (model, output))
     note(f"Saved {output}: {after:,} bytes, from {before:,}.")
     for line in [json.dumps(pruned.to_json())] if as_json else str(pruned).splitlines():

@@ -13,14 +13,15 @@ import typer
 
 from backpass.cli.text import note
 from backpass.errors import BackpassError
-from backpass.train.checkpoints import digest
-from backpass.train.ranks import current_ranks, launched_together, mpi
 
 _SECONDS_FOR_RANK_0 = 2.0
 
 
 @contextlib.contextmanager
 def on_all_ranks() -> Iterator[None]:
+    from backpass.train.checkpoints import digest
+    from backpass.train.ranks import launched_together, mpi
+
     if not launched_together():
         yield
         return
@@ -34,6 +35,8 @@ def on_all_ranks() -> Iterator[None]:
 
 
 def _report(error: BaseException) -> None:
+    from backpass.train.ranks import current_ranks
+
     ranks = current_ranks()
     if not ranks.is_first:
         # Most mistakes stop every rank, and rank 0 then ends the job with a single message.

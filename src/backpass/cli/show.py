@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
+import backpass as bp
 from backpass.cli import options
 from backpass.cli.files import check_page_output
 from backpass.cli.text import note, say
 from backpass.errors import SettingError
-from backpass.tasks.saving import load
 
 
 def _option(name: str, metavar: str, text: str) -> Any:
@@ -59,7 +59,7 @@ def show(
         and example not in lessons.EXAMPLES
         and Path(example).expanduser().is_file()
     )
-    model = load(str(example)) if is_file else example
+    model = bp.load(str(example)) if is_file else example
     if data is not None and (not is_file or isinstance(model, Module)):
         raise SettingError(
             "--data goes with a model from backpass train. Use --input and --target."

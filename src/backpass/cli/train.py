@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import backpass as bp
 from backpass.cli import kinds, options
 from backpass.cli.files import check_model_output, is_same
 from backpass.cli.ranks import on_all_ranks
 from backpass.cli.text import note, say
 from backpass.errors import SettingError
-from backpass.tasks.saving import save
 
 if TYPE_CHECKING:
     from backpass.tasks.assess import Assessment, OwnSplits, Problem
@@ -210,7 +210,7 @@ def _finish(assessment: "Assessment", output: Path | None, as_json: bool) -> Non
     if model is None or output is None:
         note("No model was saved. To keep one, add -o model.safetensors.")
     else:
-        save(model, output)
+        bp.save(model, output)
         rows = f"{model.training['rows']:,} rows"
         note(f"Saved {output}, trained on {'all ' if assessment.refitted else ''}{rows}.")
     if as_json:
