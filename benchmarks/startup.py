@@ -1,11 +1,16 @@
-"""Time what a fresh process pays: the import, the first step, and cores shared with others."""
+"""Time what a fresh process pays: the import, a command, the first step, and shared cores."""
 
 import argparse
 import subprocess
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 from statistics import median
+
+import numpy as np
+import polars as pl
 
 from benchmarks.cases import STANDARD, Case
 from benchmarks.results import print_table
@@ -24,6 +29,43 @@ def import_seconds(cores: int) -> float:
     )
     command = [*pinned_python(cores), "-c", program]
     return float(subprocess.check_output(command, env=environment(cores, {})))
+
+
+def write_table(path: Path, rows: int) -> None:
+    rng = np.random.default_rng(0)
+    numbers = {f"x{column}": rng.normal(size=rows).round(3) for column in range(10)}
+    colour = rng.choice(["red", "green", "blue"], rows)
+    answer = np.where(numbers["x0"] > numbers["x1"], "yes", "no")
+    pl.DataFrame({**numbers, "colour": colour, "answer": answer}).write_csv(path)
+
+
+def command_seconds(cores: int, repeats: int) -> list[float]:
+    """Whole processes: `--help`, `predict` on 1,000 rows, and the imports of the usual script."""
+    with tempfile.TemporaryDirectory() as folder:
+        # Bytecode is kept, as it is for an installed package.
+        variables = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{folder}/bytecode"}
+
+        def seconds(arguments: list[str]) -> float:
+            start = time.perf_counter()
+            subprocess.run(
+                [*pinned_python(cores), *arguments],
+                cwd=folder,
+                env=environment(cores, variables),
+                capture_output=True,
+                check=True,
+            )
+            return time.perf_counter() - start
+
+        backpass = ["-m", "backpass.cli"]
+        write_table(Path(folder, "table.csv"), 1000)
+        seconds([*backpass, "train", "table.csv", "-o", "model.safetensors"])
+        commands = [
+            [*backpass, "--help"],
+            [*backpass, "predict", "model.safetensors", "table.csv", "-o", "answers.csv"],
+            ["-c", "import pandas, sklearn.neural_network"],
+        ]
+        _warming, *rounds = ([seconds(each) for each in commands] for _ in range(repeats + 1))
+        return [median(times) for times in zip(*rounds, strict=True)]
 
 
 def first_step_seconds(case: Case, cores: int) -> tuple[float, float]:
@@ -73,6 +115,10 @@ def main() -> None:
 
     extra = median(import_seconds(cores) for _ in range(repeats))
     rows = [row("Import, beyond NumPy", extra, 0.15, " s")]
+    helping, predicting, importing = command_seconds(cores, repeats)
+    rows.append(row("backpass --help", helping, 0.2, " s"))
+    title = f"backpass predict ({predicting:.2f} s) over importing pandas and scikit-learn"
+    rows.append(row(title, predicting / importing, 0.5, "x"))
     for case in (case for case in STANDARD if len(case.layers) == 2):
         empty, warm = zip(*(first_step_seconds(case, cores) for _ in range(repeats)), strict=True)
         rows.append(row(f"First step, empty cache: {case.name}", median(empty), 0.4, " s"))
