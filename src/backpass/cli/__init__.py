@@ -5,6 +5,8 @@ Each command has a module, and imports what it needs when it runs, so that the o
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -23,6 +25,8 @@ from backpass.cli.text import note
 from backpass.cli.train import train
 from backpass.cli.verify import verify
 from backpass.errors import BackpassError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 app = typer.Typer(
     add_completion=False,
@@ -56,12 +60,20 @@ def _overview(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command, and exit. A user's mistake ends in one message and status 1."""
+    if arguments is None:  # The process is the command's own.
+        _collect_garbage_rarely()
     try:
         app(arguments, prog_name="backpass")
     except (BackpassError, OSError) as error:
         _fail(str(error))
     except MemoryError:
         _fail("There is not enough memory. Use fewer rows, or a smaller network.")
+
+
+def _collect_garbage_rarely() -> None:
+    """Searching imported modules for cycles, as they load and at exit, slows a short command."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def _fail(message: str) -> None:
