@@ -14,7 +14,7 @@ import backpass as bp
 from backpass import losses, nn
 from backpass.train.ranks import ALONE
 
-STEPS, TURNS = 16, 5
+STEPS, TURNS = 16, 7
 
 
 def make_trainer(batch, ranks):

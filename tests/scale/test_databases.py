@@ -42,6 +42,7 @@ def test_sqlite_trains_predicts_and_evaluates(run, sqlite, frame, tmp_path):
     top = run("predict", model, sqlite, "--query", "SELECT * FROM rows WHERE label = 'top';")
     assert len(top.out.splitlines()) == 1 + (frame["label"] == "top").sum()
     assert bp.load(model).evaluate(bp.Query(f"sqlite:///{sqlite}", "rows"))["accuracy"] > 0.95
+    assert "destroy the input" in run("train", f"sqlite:///{sqlite}", "-o", sqlite).err
     assert sqlite.read_bytes() == before
 
 

@@ -34,7 +34,7 @@ def load_fitted(path: Path) -> FittedModel:
 
 def is_same(one: str | Path, other: str | Path) -> bool:
     """Whether two paths lead to the same file."""
-    first, second = Path(one).expanduser(), Path(other).expanduser()
+    first, second = (Path(str(x).removeprefix("sqlite:///")).expanduser() for x in (one, other))
     return first.is_file() and second.is_file() and first.samefile(second)
 
 

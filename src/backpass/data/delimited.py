@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -214,7 +215,7 @@ def _parse_with_floats(
         cells = pl.read_csv(data, has_header=False, separator=separator, schema=types)
     except pl.exceptions.PolarsError:
         return None
-    return cells if all(np.isfinite(cells.to_series(at).sum()) for at in floats) else None
+    return cells if all(math.isfinite(cells.to_series(at).sum()) for at in floats) else None
 
 
 def _parse(data: bytes, separator: str, lengths: NDArray[np.int64], width: int) -> pl.DataFrame:

@@ -6,6 +6,7 @@ They are read and written, never mapped: mapped pages would count as the process
 import contextlib
 import os
 import tempfile
+import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -38,6 +39,7 @@ class Scratch:
             self._file = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
         weakref.finalize(self, _discard, self._file)
         self._reused = self._released = 0
+        self._reading = threading.Lock()
 
     def write(self, content: Any) -> int:
         """Returns where the bytes start."""
@@ -67,12 +69,13 @@ class Scratch:
         return self._file.read(size)
 
     def read(self, starts: list[int], sizes: list[int]) -> NDArray[np.uint8]:
-        """Those stretches of bytes, end to end."""
+        """Those stretches of bytes, end to end. Threads may call this at once."""
         content = np.empty(sum(sizes), np.uint8)
         space = content.data
-        for start, size in zip(starts, sizes, strict=True):
-            self._file.seek(start)
-            space = space[self._file.readinto(space[:size]) :]
+        with self._reading:
+            for start, size in zip(starts, sizes, strict=True):
+                self._file.seek(start)
+                space = space[self._file.readinto(space[:size]) :]
         assert not len(space)
         return content
 

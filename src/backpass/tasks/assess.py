@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -46,6 +46,14 @@ class OwnScoring(Protocol):
 
 
 @runtime_checkable
+class Continuable(Protocol):
+    """A problem whose latest model can take in more rows, in less time than a new one needs."""
+
+    def fit_further(self, rows: NDArray, seconds: float | None = None) -> FittedModel:
+        """A model of these rows, which include the latest model's. That one is left as it is."""
+
+
+@runtime_checkable
 class OwnSplits(Protocol):
     """A problem with too many rows to list. Its parts stand for rows in `fit` and in `score`."""
 
@@ -56,7 +64,7 @@ class OwnSplits(Protocol):
 
     def describe(self) -> list[str]: ...
 
-    def splits(self, folds: int | None) -> tuple[Sequence[tuple[Sized, Sized]], str]:
+    def splits(self, folds: int | None) -> tuple[Sequence[tuple[Any, Any]], str]:
         """The parts to train and test on, for a holdout or for each fold, and how they came."""
 
     def fit(self, rows: Any, seconds: float | None = None) -> FittedModel: ...
@@ -73,7 +81,7 @@ class Assessment:
         model: The model to keep, if one was asked for.
         score: The score on unseen rows; None if there were too few to hold any out.
         method: How those rows were chosen.
-        refitted: Whether `model` was trained afresh on all rows, after the scoring.
+        refitted: Whether `model` was trained on all rows, after the scoring.
     """
 
     model: FittedModel | None
@@ -130,7 +138,10 @@ def assess(
         score = score_outputs(model.target, outputs, held_out.answers, baseline, held_out.weights)
     if refit:
         announce(f"Training on all {len(everything):,} rows")
-        model = problem.fit(everything, seconds)
+        if isinstance(problem, Continuable) and len(splits) == 1:
+            model = problem.fit_further(everything, seconds)
+        else:
+            model = problem.fit(everything, seconds)
     return Assessment(model if keep_model else None, score, method, refit)
 
 

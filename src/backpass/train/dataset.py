@@ -129,7 +129,7 @@ def normalised_weights(weights: NDArray, dtype: DType, mean: float | None = None
     mean = weights.mean(dtype=np.float64) if mean is None else mean
     if not (weights.min(initial=0) >= 0 and 0 < mean < np.inf):
         raise DataError("Each sample_weight must be finite and not negative, and not all be zero.")
-    return (weights / mean).astype(dtype)  # type: ignore[no-any-return]
+    return (weights / mean).astype(dtype)
 
 
 def _check_finite(array: NDArray, name: str, inputs: Sequence[NDArray]) -> None:

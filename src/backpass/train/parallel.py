@@ -37,7 +37,7 @@ class ParallelEngine(Engine):
             node: aligned_empty(self._views[node].shape, node.dtype)
             for node in step.trace.parameters.values()
         }
-        self._changing = [step.trace.parameters[parameter] for parameter in step.changing]
+        self._updated = [self._weights[step.trace.parameters[each]] for each in step.changing]
 
     @property
     def steps_between_returns(self) -> int:
@@ -62,11 +62,10 @@ class ParallelEngine(Engine):
             rows = min(batch, len(data) - (position + start) % len(data))
             self._find_gradients(data, data.own_rows(order[start : start + rows]), rows)
             self._ranks.add_up(self._message)
-            self.workspace.run(request(), (factors[step:], *self._parts, losses[step:]))
+            arrays = (factors[step:], *self._parts, losses[step:], *self._updated)
+            self.workspace.run(request(), arrays)
             if self.workspace.stopped:
                 return losses[: step + 1]
-            for node in self._changing:
-                self._weights[node][...] = self._views[node]
             start += rows
         return losses
 

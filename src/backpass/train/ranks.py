@@ -56,7 +56,7 @@ class Ranks:
 
     def deal(self, values: list[T]) -> T:
         """This rank's entry in the list that rank 0 gives."""
-        return values[0] if self.size == 1 else self._world.scatter(values)  # type: ignore[no-any-return]
+        return values[0] if self.size == 1 else self._world.scatter(values)
 
     def agree(self, what: str, value: Any) -> None:
         values = self.gather(value)

@@ -46,7 +46,8 @@ class Exchange:
     def summed(self, own: Tensor) -> Tensor:
         self.sent.append(astype(own, self.batch_rows.dtype))
         self.received.append(placeholder(own.shape, self.batch_rows.dtype))
-        return astype(self.received[-1], own.dtype)
+        total: Tensor = astype(self.received[-1], own.dtype)
+        return total
 
     def averaged(self, own: Tensor) -> Tensor:
         return self.summed(own * ROWS / self.batch_rows)
@@ -62,7 +63,8 @@ class Exchange:
 class Step:
     """A loop whose callers' arrays are (order, schedule, *data, losses). All else is resident.
 
-    With an `exchange` it is only the update, and its arrays are (schedule, *received, losses).
+    With an `exchange` it is only the update, and its arrays are (schedule, *received, losses,
+    *changing): it also writes out the new weights, for the next gradients.
     """
 
     loop: Loop
@@ -138,17 +140,23 @@ def trace_step(
         exchange.close(trace, [order, *tables, exchange.batch_rows, seed, counter], capacity)
         arrays = {factor: Place.STEP} | dict.fromkeys(exchange.received, Place.WHOLE)
     explicit = [*arrays, seed, counter, *state.values()]
-    graph = trace.close(explicit, [reported, status, *following.values()])
+    changing = [parameter for parameter, node in trace.parameters.items() if node in following]
+    copies = [following[trace.parameters[each]] for each in changing] if exchange else []
+    graph = trace.close(explicit, [reported, status, *following.values(), *copies])
     check_closed(graph)
     places = tuple(arrays.values())
     position = {node: index for index, node in enumerate(graph.inputs)}
     loop = Loop(
         graph,
         places + (Place.RESIDENT,) * (len(graph.inputs) - len(places)),
-        (Place.STEP, Place.STATUS, *(position[old] for old in following)),
+        (
+            Place.STEP,
+            Place.STATUS,
+            *(position[old] for old in following),
+            *[Place.WHOLE] * len(copies),
+        ),
         capacity,
     )
-    changing = [parameter for parameter, node in trace.parameters.items() if node in following]
     return Step(loop, trace, batch, changing, state, seed, counter, exchange)
 
 

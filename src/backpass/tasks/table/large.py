@@ -6,6 +6,7 @@ A sample of it is an ordinary `TableProblem`, which decides the schema. The rows
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Iterator
@@ -201,7 +202,7 @@ class LargeTableProblem:
 
     def score(self, trials: list[tuple[FittedModel, Part]]) -> Score:
         own = functools.reduce(operator.add, self._tallies(trials), Tally(self.target))
-        return functools.reduce(operator.add, self._ranks.gather(own)).score()  # type: ignore[no-any-return]
+        return functools.reduce(operator.add, self._ranks.gather(own)).score()
 
     def _tallies(self, trials: list[tuple[FittedModel, Part]]) -> Iterator[Tally]:
         for model, rows in trials:
@@ -244,9 +245,9 @@ class _StoredRows:
         store, rng = self.part.store, np.random.default_rng(plan.seed)
         size = max(_fitting(ROWS_AT_ONCE, store), plan.batch_size)
         draws = (draw for _ in range(plan.epochs) for draw in store.epoch(self.part, size, rng))
-        for done, draw in enumerate(draws):
-            if done >= first:
-                yield self._rows(draw.read()), draw.numbers, draw.total
+        wanted = zip(itertools.islice(draws, first, None), strict=True)
+        for draw, data in ahead(lambda draw: (draw, draw.read()), wanted):
+            yield self._rows(data), draw.numbers, draw.total
 
     def _rows(self, data: Encoded) -> Rows:
         """These are always wanted whole, so choosing among them would only cost a copy."""

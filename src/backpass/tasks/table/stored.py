@@ -29,7 +29,7 @@ class Part:
     edges: tuple[float, ...] = (-math.inf,)
 
     def holds(self, keys: NDArray) -> NDArray:
-        return functools.reduce(np.logical_xor, (keys >= edge for edge in self.edges))  # type: ignore[no-any-return]
+        return functools.reduce(np.logical_xor, (keys >= edge for edge in self.edges))
 
     def __len__(self) -> int:
         return self._size
