@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import make_reference
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -30,3 +31,12 @@ def test_links_lead_somewhere():
 def test_the_readme_lists_every_page():
     listed = {ROOT / link for link in LOCAL_LINK.findall(PAGES[ROOT / "README.md"])}
     assert set(PAGES) - listed == {ROOT / "README.md"}
+
+
+def test_the_reference_is_current():
+    assert PAGES[ROOT / "docs/reference.md"] == make_reference.page(), "Run docs/make_reference.py"
+
+
+def test_every_public_name_has_a_docstring():
+    names = make_reference.public_names()
+    assert [name for name, value in names.items() if not make_reference.docstring(value)] == []

@@ -66,6 +66,8 @@ class Finding:
 
 @dataclass(frozen=True, repr=False)
 class Health(Tabular):
+    """What `health` found in each layer. Print it for a table and remarks."""
+
     layers: list[LayerHealth]
     findings: list[Finding]
     rows: int

@@ -217,6 +217,7 @@ def erf(delta: Tensor, out: Tensor, x: Tensor) -> Sequence[Tensor]:
 
 
 floor = _declare("floor", np.floor, None, FLOATS)
+floor.__doc__ = "The largest whole number that is not above x. Its slope is 0."
 less = _declare("less", np.less, None, NUMBERS, BOOL)
 less_equal = _declare("less_equal", np.less_equal, None, NUMBERS, BOOL)
 equal = _declare("equal", np.equal, None, ANY, BOOL)

@@ -212,6 +212,7 @@ def swapaxes(x: Array, first: int, second: int) -> Array:
 
 @operation("expand_dims")
 def expand_dims(x: Array, axis: int) -> Array:
+    """`x` with a new axis of length 1."""
     x = as_tensor(x)
     axis = normalize_axis(axis, x.ndim + 1)
     return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
@@ -219,6 +220,7 @@ def expand_dims(x: Array, axis: int) -> Array:
 
 @operation("squeeze")
 def squeeze(x: Array, axis: int | None = None) -> Array:
+    """`x` without that axis of length 1, or without all such axes."""
     x = as_tensor(x)
     if axis is None:
         return reshape(x, [dim for dim in x.shape if dim != 1])

@@ -68,26 +68,36 @@ def softplus(x: Array) -> Array:
 
 
 class Identity(Module):
+    """Gives its input back."""
+
     def forward(self, x: Array) -> Array:
         return x
 
 
 class Sigmoid(Module):
+    """1 / (1 + exp(-x))."""
+
     def forward(self, x: Array) -> Array:
         return sigmoid(x)
 
 
 class Tanh(Module):
+    """The hyperbolic tangent."""
+
     def forward(self, x: Array) -> Array:
         return tanh(x)
 
 
 class ReLU(Module):
+    """max(x, 0)."""
+
     def forward(self, x: Array) -> Array:
         return relu(x)
 
 
 class LeakyReLU(Module):
+    """x where it is positive, and slope * x elsewhere."""
+
     def __init__(self, slope: float = 0.01) -> None:
         self.slope = check_number("slope", slope, at_least=0)
 
@@ -96,16 +106,22 @@ class LeakyReLU(Module):
 
 
 class SELU(Module):
+    """The scaled exponential linear unit. Start its weights with `lecun`."""
+
     def forward(self, x: Array) -> Array:
         return selu(x)
 
 
 class GELU(Module):
+    """x times the normal distribution function of x."""
+
     def forward(self, x: Array) -> Array:
         return gelu(x)
 
 
 class Softplus(Module):
+    """log(1 + exp(x))."""
+
     def forward(self, x: Array) -> Array:
         return softplus(x)
 

@@ -20,6 +20,7 @@ def _fan_in(shape: tuple[int, ...]) -> int:
 
 
 def zeros(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray:
+    """All zero."""
     return np.zeros(shape)
 
 

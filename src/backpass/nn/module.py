@@ -88,6 +88,7 @@ class Module(Network):
         return module
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
+        """The outputs for a batch, in graph operations. Each subclass writes its own."""
         raise TraceError(f"{type(self).__name__} must define forward(self, x).")
 
     def __call__(self, *inputs: Array, **options: Any) -> Array:

@@ -13,6 +13,8 @@ import numpy as np
 from backpass.errors import DataError
 from backpass.graph.tensor import NDArray
 
+__all__ = ["pairs", "triplets"]
+
 
 def triplets(rng: np.random.Generator, labels: Any) -> NDArray:
     """Another row of the same class, and a row of another class.
