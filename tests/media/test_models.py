@@ -91,3 +91,30 @@ def test_an_embedding_verifies_identities_that_it_never_saw(rng, tmp_path):
     assert model.evaluate(x[100:], y[100:])["auc"] > 0.95
     assert np.mean(model.verify(x[100:101], x[100:]) == (y[100:] == 20)) >= 0.75
     assert bp.adapt(model, x[100:], y[100:]).evaluate(x[100:], y[100:])["auc"] > 0.95
+
+
+def test_a_folder_called_none_is_a_class_beside_numbers(images, tmp_path):
+    for source, name in (("level", "none"), ("upright", "1"), ("upright", "2")):
+        shutil.copytree(images / source, tmp_path / name)
+    problem = MediaProblem("image", tmp_path, MediaSettings())
+    assert (problem.target.classes[0].tolist(), len(problem.cases)) == (["1", "2", "none"], 60)
+
+
+def test_pixels_on_another_scale_are_refused(image_model, images, make, rng):
+    x = np.array([make["image"](rng, at % 2) for at in range(8)])
+    with pytest.raises(bp.DataError, match="divide them by 255"):
+        image_model.predict(x.astype(float))
+    of_floats = bp.fit_images(x.astype(float), [0, 1] * 4, epochs=1)
+    assert len(of_floats.predict(np.zeros((1, 12, 12)))) == 1
+    with pytest.raises(bp.DataError, match="floats far above 1"):
+        of_floats.predict(images)
+
+
+def test_going_on_learns_the_new_rows_and_spares_the_scored_model(images):
+    problem, rows = MediaProblem("image", images, MediaSettings(epochs=80)), np.arange(40)
+    scored = problem.fit(rows[:20])
+    before = scored.predict_proba(images)
+    final = problem.fit_further(rows)
+    assert np.array_equal(scored.predict_proba(images), before)
+    assert (scored.evaluate(images)["accuracy"], final.evaluate(images)["accuracy"]) == (0.5, 1)
+    assert (final.training["rows"], final.training["epochs"]) == (40, 120)

@@ -9,7 +9,7 @@ from scipy.signal import resample_poly
 
 import backpass as bp
 from backpass.data.folders import Collection, collect, kind_of
-from backpass.data.images import collect_images, image_size, read_images
+from backpass.data.images import collect_images, image_sizes, read_images
 from backpass.data.sounds import collect_sounds, read_clip
 from backpass.tasks.sound.encoder import SoundEncoder
 
@@ -45,7 +45,7 @@ def test_exif_rotation(name, tmp_path):
     exif = Image.Exif()
     exif[0x112] = 6
     Image.fromarray(np.rot90(GREY)).save(tmp_path / name, exif=exif)
-    assert image_size(collect_images(tmp_path), 0) == GREY.shape
+    assert image_sizes(collect_images(tmp_path), [0]) == [GREY.shape]
     assert pixels(tmp_path)[0, ..., 0] == pytest.approx(GREY / 255, abs=0.04)
 
 
@@ -65,7 +65,7 @@ def test_clutter_and_loops_are_passed_over(tmp_path):
     found = collect(tmp_path, "image")
     assert (found.names, found.passed_over, kind_of(tmp_path)) == (
         ["a/2.png", "a/10.PNG"],
-        1,
+        ["a/x.txt"],
         "image",
     )
 
@@ -76,6 +76,25 @@ def test_a_broken_image_is_named(kept, tmp_path):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(bp.DataError, match=r"broken\.png"):
         pixels(tmp_path)
+
+
+@pytest.mark.parametrize("side", [8, 200])
+def test_every_broken_image_is_named_at_once(side, tmp_path, rng):
+    """Files of the larger size are read on threads."""
+    pictures = rng.integers(0, 256, (70, side, side), np.uint8)
+    for number, picture in enumerate(pictures):
+        Image.fromarray(picture).save(tmp_path / f"{number}.pgm")
+    assert np.array_equal((pixels(tmp_path, size=(side, side))[..., 0] * 255).round(), pictures)
+    for number in (3, 68):
+        (tmp_path / f"{number}.pgm").write_text("<html>")
+    with pytest.raises(bp.DataError, match=r"2 cannot be read: .*/3\.pgm, .*/68\.pgm"):
+        pixels(tmp_path)
+
+
+def test_a_file_of_another_kind_is_not_called_broken(tmp_path):
+    (tmp_path / "sales.csv").touch()
+    with pytest.raises(bp.DataError, match="takes images"):
+        pixels(tmp_path / "sales.csv")
 
 
 def test_idx_files(tmp_path):

@@ -2,15 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from backpass.data.wording import option, quote
+from backpass.data.wording import counted, option, quote
 from backpass.errors import DataError, SettingError
 
 SUFFIXES = {
@@ -20,10 +23,18 @@ SUFFIXES = {
     ),
     "sound": (".wav", ".wave", ".flac", ".ogg", ".mp3", ".aif", ".aiff"),
 }
+MEDIA_SUFFIXES = (*SUFFIXES["image"], *SUFFIXES["sound"])
+_KNOWN_SUFFIXES = (*MEDIA_SUFFIXES, ".csv", ".tsv", ".xlsx", ".parquet", ".safetensors")
 IDX_IMAGES = re.compile(r"(.*)images(.)idx3(.ubyte(?:\.gz)?)")
 MOST_FILES = 2_000_000
 MOST_WILDCARDS = 4
 _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__")
+_BYTES_WORTH_A_THREAD = 30_000
+_READ_AT_ONCE = 64
+_MOST_THREADS = 4
+_MOST_NAMED = 10
+
+Sample = TypeVar("Sample")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +46,14 @@ class Collection:
         names: Each file's path within the folder, or each sample's position from 1.
         items: Paths, or the samples themselves.
         labels: The classes, where the source states them apart from any names.
-        passed_over: How many visible files were of another kind.
+        passed_over: The visible files that were of another kind.
     """
 
     source: str
     names: Sequence[str]
     items: Any
     labels: Sequence[Any] | None = None
-    passed_over: int = 0
+    passed_over: Sequence[str] = ()
 
     identifiers = ("file",)
     """The column that predictions carry, to say which sample each is for."""
@@ -65,6 +76,49 @@ class Collection:
         item = self.items[row]
         return _printable(str(item)) if isinstance(item, Path) else f"sample {self.names[row]}"
 
+    def read_each(
+        self, read: Callable[["Collection", int], Sample], rows: Sequence[int] | None = None
+    ) -> Iterator[Sample]:
+        """`read` of these rows, or all, in order. One broken file has the others named with it."""
+        try:
+            yield from self._map(read, range(len(self)) if rows is None else rows)
+        except DataError as error:
+            broken = [self.place(row) for row in range(len(self)) if self._is_broken(read, row)]
+            if len(broken) < 2 or len(broken) == len(self):
+                raise
+            listed = ", ".join(broken[:_MOST_NAMED])
+            listed += " and more" if len(broken) > _MOST_NAMED else ""
+            raise DataError(f"{error} In all, {len(broken):,} cannot be read: {listed}.") from None
+
+    def _is_broken(self, read: Callable[["Collection", int], Any], row: int) -> bool:
+        try:
+            read(self, row)
+        except DataError:
+            return True
+        return False
+
+    def _map(
+        self, read: Callable[["Collection", int], Sample], rows: Sequence[int]
+    ) -> Iterator[Sample]:
+        """Only large files gain from threads, as a small one's time is spent in Python."""
+        some = [self.items[row] for row in rows[:: len(rows) // 8 + 1]]
+        sizes = [x.stat().st_size if isinstance(x, Path) and x.is_file() else 0 for x in some]
+        if len(rows) < 2 or np.median(sizes) < _BYTES_WORTH_A_THREAD:
+            yield from (read(self, row) for row in rows)
+            return
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
+            for start in range(0, len(rows), _READ_AT_ONCE):
+                yield from threads.map(partial(read, self), rows[start : start + _READ_AT_ONCE])
+
+    def describe_passed_over(self) -> list[str]:
+        """A sentence on the files of other kinds, if there were any."""
+        kinds = Counter(
+            PurePosixPath(name).suffix.lower() or "no suffix" for name in self.passed_over
+        )
+        listed = ", ".join(f"{count:,} {_printable(kind)}" for kind, count in kinds.most_common(5))
+        files = counted(len(self.passed_over), "file")
+        return [f"Passed over {files} of other kinds ({listed})."] if kinds else []
+
     def columns(self, names: Sequence[str]) -> dict[str, NDArray[Any]]:
         if strangers := set(names) - set(self.identifiers):
             raise DataError(f"{self.source} is no table, so it has no {quote(strangers.pop())}.")
@@ -82,10 +136,7 @@ class Collection:
         """What `{}` stands for at the end of each path, less its suffix; or None."""
         expression, depth = compile_pattern(pattern), pattern.count("/") + 1
         ends = ("/".join(name.split("/")[-depth:]) for name in self.names)
-        has_suffix = PurePosixPath(pattern).suffix.lower() in (
-            *SUFFIXES["image"],
-            *SUFFIXES["sound"],
-        )
+        has_suffix = PurePosixPath(pattern).suffix.lower() in MEDIA_SUFFIXES
         found = (
             expression.fullmatch(end if has_suffix else end.rpartition(".")[0]) for end in ends
         )
@@ -128,13 +179,16 @@ def collect(source: Any, kind: str) -> Collection:
     if not path.exists():
         raise DataError(f"Cannot read {shown}: there is no such file or folder.")
     if not path.is_dir():
+        if not _is_of(kind, path.name) and path.name.lower().endswith(_KNOWN_SUFFIXES):
+            raise DataError(f"The model takes {kind}s, and {shown} is a file of another kind.")
         return Collection(shown, [_printable(path.name)], [path])
     visible = list(_walk(path))
     names = sorted((name for name in visible if _is_of(kind, name)), key=_natural_order)
     if not names:
         raise DataError(f"{shown} holds no {kind} files ({', '.join(SUFFIXES[kind])}).")
     paths = [path / name for name in names]
-    return Collection(shown, [*map(_printable, names)], paths, None, len(visible) - len(names))
+    others = [name for name in visible if not _is_of(kind, name)]
+    return Collection(shown, [*map(_printable, names)], paths, None, others)
 
 
 def _from_memory(samples: Any, kind: str) -> Collection:

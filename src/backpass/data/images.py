@@ -1,5 +1,6 @@
 """Decode images to upright, opaque pixels from 0 to 1."""
 
+import functools
 import math
 import os
 import warnings
@@ -48,8 +49,7 @@ def read_images(images: Collection, size: Size, channels: int | None = None) -> 
     else:
         pixels = np.empty((len(images), *size, 1), np.float32)
         with _quietly():
-            for row in range(len(images)):
-                image = _read(images, row, size)
+            for row, image in enumerate(images.read_each(functools.partial(_read, size=size))):
                 if image.shape[-1] > pixels.shape[-1]:
                     pixels = pixels.repeat(3, -1)
                 pixels[row] = image
@@ -61,15 +61,27 @@ def read_images(images: Collection, size: Size, channels: int | None = None) -> 
     return pixels.repeat(3, -1) if (channels or 1) > pixels.shape[-1] else pixels
 
 
-def image_size(images: Collection, row: int) -> Size:
-    """Of the upright image."""
+def image_sizes(images: Collection, rows: list[int]) -> list[Size]:
+    """Of the upright images."""
+    with _quietly():
+        return list(images.read_each(_size, rows))
+
+
+def _size(images: Collection, row: int) -> Size:
     if _is_array(item := images.items[row]):
         height, width, _ = _one_array(item, images.place(row)).shape
         return height, width
-    with _quietly(), _opened(images, row) as image:
+    with _opened(images, row) as image:
         # Pillow gives the size of a TIFF, alone, as it is when upright.
         is_on_its_side = image.format != "TIFF" and image.getexif().get(_ORIENTATION) in range(5, 9)
         return (image.width, image.height) if is_on_its_side else (image.height, image.width)
+
+
+def has_floats(images: Collection, row: int) -> bool:
+    if _is_array(item := images.items[row]):
+        return np.asarray(item).dtype.kind == "f"
+    with _quietly(), _opened(images, row) as image:
+        return bool(image.mode == "F")
 
 
 @contextmanager

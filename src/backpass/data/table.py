@@ -42,7 +42,7 @@ class Table:
     """
     lines: NDArray[np.int64]
     """Each row's line in its file (from 1), or its position in its frame or array (from 0)."""
-    origin: Literal["text", "sheet", "frame", "array"]
+    origin: Literal["text", "sheet", "frame", "array", "names"]
     named: bool = True
     """False where the columns only have numbers, and so match by position."""
     separator: str | None = None

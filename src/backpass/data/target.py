@@ -295,7 +295,9 @@ def _classes(table: Table, name: str, why: str, limit_rare: bool) -> ClassColumn
     are_numbers = not reading.words and reading.units is None and reading.values.count() > 1
     found = found.with_columns(order=reading.values if are_numbers else found["spelling"])
     is_file = table.origin in ("text", "sheet")
-    no_label = GAP_WORDS if are_numbers else NO_LABEL_WORDS if is_file else (GAP,)
+    # A folder called none, beside 1 and 2, was made on purpose.
+    has_gap_words = are_numbers and table.origin != "names"
+    no_label = GAP_WORDS if has_gap_words else NO_LABEL_WORDS if is_file else (GAP,)
     found = found.filter(~pl.col("key").str.to_lowercase().is_in(no_label))
     if is_file:
         found = found.with_columns(pl.col(pl.String).str.strip_chars())

@@ -121,6 +121,18 @@ class Outcome:
     reached: list[float] = field(default_factory=list)
     kept: int = -1
 
+    def after(self, earlier: Outcome | None) -> Outcome:
+        """The curves of a training that went on from an earlier one, with those before them."""
+        if earlier is None:
+            return self
+        count = earlier.kept + 1
+        history = History(
+            loss=earlier.history.loss[:count] + self.history.loss,
+            validation_loss=earlier.history.validation_loss[:count] + self.history.validation_loss,
+        )
+        later = [earlier.epochs[earlier.kept] + epoch for epoch in self.epochs]
+        return Outcome(history, earlier.epochs[:count] + later, kept=count + self.kept)
+
     def to_json(self) -> dict[str, Any]:
         def plain(curve: list[float]) -> list[float | None]:
             return [float(f"{value:.6g}") if math.isfinite(value) else None for value in curve]

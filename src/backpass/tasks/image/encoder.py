@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from backpass.data.folders import Collection
-from backpass.data.images import Size, collect_images, image_size, read_images
-from backpass.errors import SettingError
+from backpass.data.images import Size, collect_images, has_floats, image_sizes, read_images
+from backpass.errors import DataError, SettingError
 from backpass.graph.tensor import NDArray
 from backpass.graph.trace import FLOAT32
 from backpass.nn.module import InputSpec
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 LONGEST_SIDE = 1024
 _USUAL_AREA = 32 * 32
 _IMAGES_MEASURED = 16
+_FAR_ABOVE_ONE = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,8 @@ class ImageEncoder(MediaEncoder):
     height: int
     width: int
     channels: int
+    is_to_one: bool | None = None
+    """Whether the pixels of training ran up to 1, as those of files do. Floats need not."""
 
     @staticmethod
     def collect(source: Any) -> Collection:
@@ -49,10 +52,24 @@ class ImageEncoder(MediaEncoder):
         pixels = read_images(data, _choose_size(data, settings.size))
         _, height, width, channels = pixels.shape
         encoder = cls(pattern=pattern, height=height, width=width, channels=channels)
+        if (brightest := pixels.max()) <= 1 or brightest > _FAR_ABOVE_ONE:
+            encoder = replace(encoder, is_to_one=bool(brightest <= 1))
         return encoder, replace(data, items=pixels)
 
     def inputs(self, data: Collection) -> tuple[NDArray, ...]:
-        return (read_images(data, (self.height, self.width), self.channels),)
+        pixels = read_images(data, (self.height, self.width), self.channels)
+        if self.is_to_one and pixels.max() > _FAR_ABOVE_ONE:
+            raise DataError(
+                f"The pixels of {data.place(int(pixels.max((1, 2, 3)).argmax()))} reach "
+                f"{pixels.max():g}, but the model learned from pixels up to 1. Floats are taken "
+                "as they are, so divide them by 255, or give them as uint8."
+            )
+        if self.is_to_one is False and not has_floats(data, 0):
+            raise DataError(
+                f"The model learned from floats far above 1, but {data.place(0)} holds whole "
+                "numbers, which are scaled to run up to 1. Give floats like those of training."
+            )
+        return (pixels,)
 
     def input_specs(self) -> list[InputSpec]:
         return [((self.height, self.width, self.channels), FLOAT32)]
@@ -80,7 +97,7 @@ def _choose_size(data: Collection, wanted: Any) -> Size:
         if len(sides) == 2:
             return int(sides[0]), int(sides[1])
     rows = np.unique(np.linspace(0, len(data) - 1, _IMAGES_MEASURED).astype(int))
-    usual = np.quantile([image_size(data, row) for row in rows.tolist()], 0.5, 0, method="lower")
+    usual = np.quantile(image_sizes(data, rows.tolist()), 0.5, 0, method="lower")
     if wanted is not None:
         usual = np.round(usual * sides[0] / usual.max())
     elif usual.prod() > _USUAL_AREA:

@@ -21,7 +21,7 @@ from backpass.tasks.fitted import FittedModel
 from backpass.tasks.heads import frozen
 from backpass.tasks.media.embedder import Embedder, identity_means, pair_distances, score_pairs
 from backpass.tasks.media.layers import some_rows
-from backpass.tasks.media.problem import MediaProblem
+from backpass.tasks.media.problem import Classifier, MediaProblem
 from backpass.tasks.media.settings import MediaSettings
 from backpass.tasks.scores import Score
 from backpass.train import samplers
@@ -129,9 +129,10 @@ class EmbeddingProblem(MediaProblem):
         self.recipe = replace(self.recipe, steps=_CLASSIFIER_STEPS)
         self._threshold: float | None = None
 
-    def fit(self, rows: NDArray, seconds: float | None = None) -> FittedModel:
+    def _fit(self, rows: NDArray, seconds: float | None, start: Classifier | None) -> FittedModel:
+        """The classifier is quick to train, and partly frozen afterwards, so it starts afresh."""
         width, seed = int(self.settings.embedding or 0), self.settings.seed
-        classifier, outcome = self.train_classifier(rows, self.make_head(rows), seconds)
+        classifier, outcome = self.train_classifier(rows, self.make_head(rows), seconds, None)
         examples, identities = self.prepared[rows], self.cases.answers[rows, 0]
         layers = Description(classifier.network, examples, bool(self.settings.flip))
         description = nn.Sequential(layers, _joined)

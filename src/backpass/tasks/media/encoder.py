@@ -96,7 +96,8 @@ def label_table(data: Collection, pattern: str | None) -> Table:
             f"Nothing gives the classes of {data.source}. Put each class in a subfolder, or mark "
             f"it in the names with a pattern such as {option('target', repr('{}_*'))}."
         )
-    return from_polars(pl.DataFrame({"label": labels}), data.source)
+    table = from_polars(pl.DataFrame({"label": labels}), data.source)
+    return dataclasses.replace(table, origin="names")
 
 
 def one_each(values: Any, name: str, data: Collection) -> Table:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import hashlib
 import importlib
+import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +30,16 @@ from backpass.tasks.table.networks import Single
 from backpass.tasks.table.rows import class_weights
 
 _PREPARED_AT_ONCE = 256
+_RATE_TO_GO_ON = 0.4
+"""The peak rate of a training that goes on from another, as a share of the usual one."""
+
+
+class Classifier(NamedTuple):
+    """A trained body, and the rows that it learned from."""
+
+    body: Single
+    outcome: Outcome
+    rows: NDArray
 
 
 class MediaProblem:
@@ -65,6 +77,7 @@ class MediaProblem:
         self.prepared = self._prepare()
         groups = None if self._groups is None else np.unique(self._groups, return_inverse=True)[1]
         self.cases = Cases(truth.values[rows], np.ones(len(rows)), _twins(self.prepared), groups)
+        self._latest: Classifier | None = None
 
     def _prepare(self) -> NDArray:
         """What the part of the network that learns is given."""
@@ -78,8 +91,7 @@ class MediaProblem:
         given, kind, (labels,) = self._given, self.encoder.kind, self.target.classes
         lines = [f"Read {counted(len(given), kind)} from {given.source}.", self.encoder.describe()]
         lines.append(f"There are {len(labels):,} classes: {quote_all(labels.tolist())}.")
-        if given.passed_over:
-            lines.append(f"Passed over {counted(given.passed_over, 'file')} of other kinds.")
+        lines += given.describe_passed_over()
         if missing := len(given) - len(self.cases):
             lines.append(f"Left out {counted(missing, kind)} with no class.")
         if self._groups is not None:
@@ -93,6 +105,12 @@ class MediaProblem:
         return self._data.take(rows)
 
     def fit(self, rows: NDArray, seconds: float | None = None) -> FittedModel:
+        return self._fit(rows, seconds, None)
+
+    def fit_further(self, rows: NDArray, seconds: float | None = None) -> FittedModel:
+        return self._fit(rows, seconds, self._latest)
+
+    def _fit(self, rows: NDArray, seconds: float | None, start: Classifier | None) -> FittedModel:
         head = self.make_head(rows)
 
         def assemble(body: nn.Module, outcome: Outcome) -> FittedModel:
@@ -101,7 +119,7 @@ class MediaProblem:
 
         facts = functools.partial(self.facts, rows)
         current_job().assemble = assemble
-        return assemble(*self.train_classifier(rows, head, seconds))
+        return assemble(*self.train_classifier(rows, head, seconds, start))
 
     def facts(self, rows: NDArray, outcome: Outcome) -> dict[str, Any]:
         facts = {"rows": len(rows), "seed": int(self.settings.seed), "recipe": self.settings.recipe}
@@ -115,22 +133,31 @@ class MediaProblem:
         return make_head(self.target, self.cases.answers[rows], self.cases.weights[rows], loss)
 
     def train_classifier(
-        self, rows: NDArray, head: Head, seconds: float | None
+        self, rows: NDArray, head: Head, seconds: float | None, start: Classifier | None
     ) -> tuple[Single, Outcome]:
+        """From a `start`, it takes the share of a whole training that the new rows are of all."""
         settings, recipe = self.settings, self.recipe
-        body = Single(recipe.network(self.prepared[rows], head.width, settings), head.width)
         plan = replace(recipe.plan(len(rows), settings), seconds=seconds)
         # A last batch of a few samples would upset the batch statistics, so repeats fill it.
         order = np.random.default_rng(settings.seed).permutation(rows)
         filled = np.resize(order, -(-len(rows) // plan.batch_size) * plan.batch_size)
         if settings.epochs is None:
             plan = replace(plan, epochs=-(-plan.epochs * len(rows) // len(filled)))
+        if start is None:
+            body = Single(recipe.network(self.prepared[rows], head.width, settings), head.width)
+        else:
+            body = copy.deepcopy(start.body)
+            optimizer = replace(plan.optimizer, rate=plan.optimizer.rate * _RATE_TO_GO_ON)
+            epochs = math.ceil(plan.epochs * (1 - len(start.rows) / len(rows)))
+            plan = replace(plan, optimizer=optimizer, epochs=epochs)
         answers, weights = self.cases.answers[filled], self.cases.weights[filled]
         if settings.class_weight is not None:
             weights = weights * class_weights(settings.class_weight, self.target, answers, weights)
         folds = np.full(len(filled), KEPT, np.int32)
         learned = Rows(lambda chosen: (self.prepared[filled[chosen]],), answers, weights, folds)
-        return body, learn(body, head, learned, None, plan)
+        outcome = learn(body, head, learned, None, plan).after(start and start.outcome)
+        self._latest = Classifier(body, outcome, rows)
+        return body, outcome
 
 
 class MediaNetwork(nn.Module):

@@ -54,16 +54,17 @@ class SoundEncoder(MediaEncoder):
     ) -> tuple[Self, Collection]:
         settings.refuse_image_options()
         some = range(0, len(data), -(-len(data) // _CLIPS_MEASURED))
-        clips = [read_clip(data, row) for row in some]
+        rates = [clip.rate for clip in data.read_each(read_clip, some)]
         # Were some clips to lack the top bands, the network would learn where each came from.
-        rate = min(
-            int(np.quantile([clip.rate for clip in clips], 0.1, method="lower")), HIGHEST_RATE
-        )
+        rate = min(int(np.quantile(rates, 0.1, method="lower")), HIGHEST_RATE)
         encoder = cls(pattern=pattern, rate=rate, window=8 * round(rate * _WINDOW_SECONDS / 8))
-        clips = [resampled(read_clip(data, row), rate) for row in range(len(data))]
+        clips = list(data.read_each(encoder.read_at_rate))
         usual = np.median([len(encoder.trimmed(clips[row])) for row in some])
         frames = int(np.clip(8 * round(usual / encoder.window / 4), FEWEST_FRAMES, MOST_FRAMES))
         return replace(encoder, frames=frames), replace(data, items=clips)
+
+    def read_at_rate(self, data: Collection, row: int) -> Clip:
+        return resampled(read_clip(data, row), self.rate)
 
     def trimmed(self, clip: Clip) -> NDArray:
         samples, block = clip.samples, self.window // _BLOCKS_A_WINDOW
@@ -77,8 +78,8 @@ class SoundEncoder(MediaEncoder):
     def inputs(self, data: Collection) -> tuple[NDArray, ...]:
         frames = np.empty((len(data), self.frames, self.window), np.float32)
         margin, spacing = np.zeros(self.window // 2, np.float32), np.linspace(0, 1, self.frames)
-        for row in range(len(data)):
-            samples = self.trimmed(resampled(read_clip(data, row), self.rate))
+        for row, clip in enumerate(data.read_each(self.read_at_rate)):
+            samples = self.trimmed(clip)
             pieces = sliding_window_view(np.concatenate([margin, samples, margin]), self.window)
             frames[row] = pieces[(spacing * (len(pieces) - 1)).astype(int)]
         return (frames,)
