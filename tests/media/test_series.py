@@ -6,6 +6,7 @@ import pytest
 
 import backpass as bp
 from backpass.tasks.series.problem import SeriesProblem, SeriesSettings
+from backpass.tasks.series.times import as_text, times_after
 
 QUICK = {"window": 12, "epochs": 60}
 
@@ -68,3 +69,57 @@ def test_held_out_rows_reach_neither_training_nor_the_forecast():
         trials += problem.trials
     assert trials[0].origins[0] == 160
     assert np.array_equal(trials[0].iterated[1:, 0], trials[1].iterated[1:, 0])
+
+
+def noisy_sales(rng, count):
+    days = np.arange(count)
+    return 0.2 * days + 20 * np.sin(days * 2 * np.pi / 7) + rng.normal(0, 12, count)
+
+
+def test_noisy_sales_are_forecast_as_well_as_by_the_baseline(rng):
+    values = noisy_sales(rng, 400)
+    score = bp.fit_series(values[:240], 7).evaluate(values[240:], history=values[:240])
+    assert score["one_step_rmse"] < 1.05 * score["baseline_one_step_rmse"]
+
+
+def test_going_on_keeps_each_member_from_its_stretch_unless_the_series_has_changed():
+    rows = np.arange(200)
+    for factor, goes_on in ((1, True), (9, False)):
+        values = logistic_map(200) * np.where(rows < 160, 1, factor)
+        problem = SeriesProblem(values, SeriesSettings(2, window=12, epochs=5))
+        problem.fit(rows[:160])
+        earlier = problem._latest.folds
+        assert problem.fit_further(rows).training["rows"] == 200
+        assert np.array_equal(problem._latest.folds[: len(earlier)], earlier) == goes_on
+
+
+def test_a_history_must_lead_up_to_the_data(rng):
+    days = np.datetime64("2024-01-01") + np.arange(120)
+    frame = pl.DataFrame({"day": days, "x": rng.normal(size=120), "y": noisy_sales(rng, 120)})
+    frame[80, "x"] = None
+    model = bp.fit_series(frame[:80], 2, using="x", window=12, epochs=1)
+    assert model.evaluate(frame[80:], history=frame[:80])["rows"] == 40
+    assert model.predict_columns(frame)["day"].tolist() == ["2024-04-30", "2024-05-01"]
+    with pytest.raises(bp.DataError, match="Rows are missing between"):
+        model.evaluate(frame[83:], history=frame[:80])
+
+
+def test_years_from_the_latest_down_are_put_in_order():
+    frame = pl.DataFrame({"Year": np.arange(2020, 1960, -1), "people": np.arange(60.0, 0, -1)})
+    forecast = bp.fit_series(frame, 2, epochs=5).predict_columns(frame)
+    assert forecast["Year"].tolist() == ["2021", "2022"]
+    assert forecast["prediction"] == pytest.approx([61, 62], abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("times", "following"),
+    [
+        (["2023-07-01", "2023-08-01", "2023-09-01"], "2023-10-01"),
+        (["2023-03-31", "2023-06-30", "2023-09-30"], "2023-12-31"),
+        (["2023-01-01T10:00", "2023-01-01T11:00"], "2023-01-01T12:00:00"),
+        (["2023-01-05", "2023-01-06", "2023-01-09"], None),
+    ],
+)
+def test_the_next_time(times, following):
+    ahead = times_after(np.array(times, "datetime64[us]"), len(times), 1)
+    assert (None if ahead is None else as_text(ahead)[0]) == following

@@ -22,9 +22,12 @@ from backpass.errors import DataError
 from backpass.graph.tensor import NDArray
 from backpass.graph.trace import FLOAT64
 from backpass.nn.module import InputSpec
+from backpass.tasks.series.times import as_text, times_after
 
 MOST_HORIZON = 100_000
 MOST_WINDOW = 2048
+JUMP = 1.5
+"""Rows are missing where a step in time is this many times the usual one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,7 @@ class Series:
         values: (time, channels), with NaN for a gap. The columns that are forecast come first.
         forecast: How many those are. The others are known ahead of time.
         end: Where the history ends. Later rows hold only what is known ahead.
+        uncut: The same, with the early rows in which some column has not yet begun.
     """
 
     source: str
@@ -41,16 +45,26 @@ class Series:
     forecast: int
     end: int
     times: NDArray | None = None
+    uncut: Series | None = None
 
     def until(self, end: int) -> Series:
         return replace(self, end=end)
 
     def after(self, history: Series) -> Series:
-        own, earlier = self.times, history.times
-        if own is not None and earlier is not None and own[0] <= earlier[history.end - 1]:
-            raise DataError(f"{self.source} must begin after {history.source} ends.")
-        values = np.concatenate([history.values[: history.end], self.values])
-        return Series(self.source, values, self.forecast, history.end + self.end)
+        """The two as one series. A gap at the start of this one is then a gap like any other."""
+        later = self.uncut or self
+        if later.times is not None and history.times is not None:
+            spacing = np.diff(np.concatenate([history.times[: history.end], later.times]))
+            join, others = spacing[history.end - 1], np.delete(spacing, history.end - 1)
+            if join <= 0:
+                raise DataError(f"{self.source} must begin after {history.source} ends.")
+            if len(others) and join > JUMP * others.max():
+                raise DataError(
+                    f"Rows are missing between {history.source} and {self.source}. Give a history "
+                    "that runs up to the first row to be scored, or give none."
+                )
+        values = np.concatenate([history.values[: history.end], later.values])
+        return Series(self.source, values, self.forecast, history.end + later.end)
 
     @cached_property
     def steps(self) -> NDArray:
@@ -132,8 +146,22 @@ class SeriesEncoder:
                 raise DataError(f"Column {quote(name)} of {table.source} holds no numbers.")
         start = int(present.argmax(0).max())
         end = int(np.flatnonzero(present[:, : len(self.targets)].any(1))[-1]) + 1
-        forecast, times = len(self.targets + self.using), None if times is None else times[start:]
-        return Series(table.source, values[start:], forecast, max(end - start, 0), times)
+        uncut = Series(table.source, values, len(self.targets + self.using), end, times)
+        times = None if times is None else times[start:]
+        return Series(
+            table.source, values[start:], uncut.forecast, max(end - start, 0), times, uncut
+        )
+
+    def times_ahead(self, data: Series, steps: int) -> dict[str, NDArray]:
+        """The time of each step after the history, as a column; or none, if that is unclear."""
+        if self.time is None or data.times is None:
+            return {}
+        is_date = any(
+            isinstance(x, DateColumn) and x.name == self.time for x in self.schema.columns
+        )
+        times = data.times.astype("datetime64[us]") if is_date else data.times
+        ahead = times_after(times, data.end, steps)
+        return {} if ahead is None else {self.time: as_text(ahead)}
 
     def inputs(self, data: Series) -> tuple[NDArray, ...]:
         """One window for each time that has one."""

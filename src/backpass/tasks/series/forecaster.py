@@ -58,10 +58,12 @@ class Forecaster(FittedModel):
     def predict_columns(
         self, data: Any, horizon: int | None = None, **options: Any
     ) -> dict[str, NDArray]:
-        values, names = self.forecast(self.encoder.read(data, **options), horizon), self.names
+        series = self.encoder.read(data, **options)
+        values, names = self.forecast(series, horizon), self.names
         prefixes = [f"{name}: " if len(names) > 1 else "" for name in names]
         columns = {f"{prefix}prediction": x for prefix, x in zip(prefixes, values.T, strict=True)}
-        return {"step": np.arange(1, len(values) + 1), **columns}
+        times = self.encoder.times_ahead(series, len(values))
+        return {"step": np.arange(1, len(values) + 1), **times, **columns}
 
     def evaluate(
         self,

@@ -5,6 +5,7 @@ In the formulas n counts rows, t times, a taps, k members, and i and o inputs an
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -28,6 +29,7 @@ MEMBERS = 8
 LATER_TAPS = 5
 NOISE = 0.02
 _DRIFTING_SHARE = 0.25
+_MOST_MOVED = 0.25
 
 
 def _weights(*shape: int, gain: float = 1.0) -> Array:
@@ -53,16 +55,29 @@ class Scaling(nn.Module):
         low, high = changes.min(0)[:forecast], changes.max(0)[:forecast]
         self.low, self.high = frozen(2 * low - high), frozen(2 * high - low)
 
+    def in_units_of(self, earlier: Scaling) -> Scaling | None:
+        """These limits with an earlier mean and spread; or None, if those no longer suit."""
+        moved = abs(self.mean - earlier.mean) + abs(self.spread - earlier.spread)
+        if (self.drifts != earlier.drifts).any() or (moved > _MOST_MOVED * earlier.spread).any():
+            return None
+        scaling = copy.deepcopy(self)
+        scaling.mean, scaling.spread = earlier.mean, earlier.spread
+        return scaling
+
     def forward(self, steps: Array) -> Array:
         """One step shorter. It takes NumPy arrays too."""
         changes = steps[:, 1:] - self.drifts * steps[:, :-1]
         return ((changes - self.mean) / self.spread).astype(FLOAT32)
 
     def undo(self, scaled: Array, last: Array) -> Array:
-        """Held near the range of training, so that an iterated forecast cannot explode."""
         own = slice(self.forecast)
         changes = astype(scaled, FLOAT64) * self.spread[own] + self.mean[own]
-        return clip(changes, self.low, self.high) + self.drifts[own] * last[:, own]
+        return changes + self.drifts[own] * last[:, own]
+
+    def held(self, values: Array, last: Array) -> Array:
+        """Near the range of training, so that an iterated forecast cannot explode."""
+        base = self.drifts[: self.forecast] * last[:, : self.forecast]
+        return clip(values - base, self.low, self.high) + base
 
 
 class Filters(nn.Module):
@@ -160,10 +175,15 @@ def _for_each_member(x: Array) -> Array:
 
 
 class SeriesNetwork(nn.Module):
-    """From a window of raw values to the next ones."""
+    """From a window of raw values to the next ones, with `shares` of an autoregression's."""
 
-    def __init__(self, scaling: Scaling, body: nn.Module) -> None:
+    def __init__(self, scaling: Scaling, body: nn.Module, linear: NDArray, shares: NDArray) -> None:
         self.scaling, self.body = scaling, body
+        self.slopes, self.constant = frozen(linear[:-1]), frozen(linear[-1])
+        self.shares = frozen(shares)
 
     def forward(self, window: Array) -> Array:
-        return self.scaling.undo(self.body(self.scaling(window)).mean(1), window[:, -1])
+        last = window[:, -1]
+        bent = self.scaling.undo(self.body(self.scaling(window)).mean(1), last)
+        straight = window.reshape(window.shape[0], -1) @ self.slopes + self.constant
+        return self.scaling.held(bent + self.shares * (straight - bent), last)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from backpass import nn, optim
 from backpass.data import Schema, Table, Target, read_table
@@ -27,9 +29,9 @@ from backpass.tasks.heads import Head
 from backpass.tasks.job import current_job
 from backpass.tasks.learning import Outcome, Plan, Rows, learn
 from backpass.tasks.scores import Score
-from backpass.tasks.series.encoder import MOST_WINDOW, Series, SeriesEncoder, as_columns
+from backpass.tasks.series.encoder import JUMP, MOST_WINDOW, Series, SeriesEncoder, as_columns
 from backpass.tasks.series.forecaster import Forecaster, Trial, check_horizon, score_trials
-from backpass.tasks.series.linear import Autoregression
+from backpass.tasks.series.linear import Autoregression, linear_shares
 from backpass.tasks.series.networks import MEMBERS, RECIPES, Rollout, Scaling, SeriesNetwork
 from backpass.tasks.series.plot import plot_forecasts
 from backpass.tasks.splits import Cases
@@ -41,6 +43,7 @@ STEPS_ROLLED_OUT = 8
 STEPS_FOR_A_THOUSAND_ROWS = 10_000
 _FIRST_STEP_WEIGHT = 3.0
 _MOST_ROWS_VALIDATED = 4096
+_NAMES_OF_TIME = ("year", "quarter", "month", "week", "day", "time", "timestamp", "period", "step")
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,14 @@ def fit_series(
     return model
 
 
+class _Fit(NamedTuple):
+    model: Forecaster
+    scaling: Scaling
+    body: nn.Module
+    outcome: Outcome
+    folds: NDArray
+
+
 class SeriesProblem:
     def __init__(self, source: Any, settings: SeriesSettings) -> None:
         self.settings = settings
@@ -129,7 +140,7 @@ class SeriesProblem:
         times = np.arange(rows)
         self.cases = Cases(self.series.values[:rows], np.ones(rows), times, times=times)
         self.trials: list[Trial] = []
-        self._latest: Forecaster
+        self._latest: _Fit
 
     def describe(self) -> list[str]:
         encoder, series = self.encoder, self.series
@@ -141,11 +152,14 @@ class SeriesProblem:
         )
         for names, role in ((encoder.using, "the past"), (encoder.known, "the past and future")):
             lines += [f"Using {role} of {quote_all(names)}."] if names else []
+        columns = encoder.schema.columns
+        if idle := [x.name for x in columns if isinstance(x, UnusedColumn) and not x.is_blank]:
+            lines.append(f"Not using {quote_all(idle)} (--using and --known change that).")
         if gaps := int(np.isnan(self.cases.answers).sum()):
             lines.append(f"Filled {counted(gaps, 'gap')} with the value before.")
         if series.times is not None:
             spacing = np.diff(series.times[: series.end])
-            if jumps := int((spacing > 1.5 * np.median(spacing)).sum()):
+            if jumps := int((spacing > JUMP * np.median(spacing)).sum()):
                 lines.append(
                     f"Time jumps in {counted(jumps, 'place')}; each row is still one step."
                 )
@@ -161,9 +175,16 @@ class SeriesProblem:
 
     def plot(self, path: PathLike) -> None:
         """The forecasts that were scored, and the latest model's past the end."""
-        plot_forecasts(path, self._latest, self.series, self.trials)
+        plot_forecasts(path, self._latest.model, self.series, self.trials)
 
     def fit(self, rows: NDArray, seconds: float | None = None) -> FittedModel:
+        return self._fit(rows, seconds, None)
+
+    def fit_further(self, rows: NDArray, seconds: float | None = None) -> FittedModel:
+        """It starts afresh if the new rows have changed the series' level or spread."""
+        return self._fit(rows, seconds, self._latest)
+
+    def _fit(self, rows: NDArray, seconds: float | None, start: _Fit | None) -> FittedModel:
         encoder, series, settings = self.encoder, self.take(rows), self.settings
         window, forecast, channels = encoder.window, series.forecast, len(encoder.channels)
         if series.end < window + 2 * MEMBERS:
@@ -172,28 +193,45 @@ class SeriesProblem:
                 f"Use fewer folds, or a shorter {option('window')}."
             )
         scaling = Scaling(series.steps[: series.end], window, forecast)
-        network, usual = RECIPES[settings.recipe]
-        widths = usual if settings.layers is None else settings.layers
-        body = Rollout(
-            network(window - 1, channels, widths, forecast), window - 1, channels, forecast
-        )
+        if start is not None and (kept := scaling.in_units_of(start.scaling)) is not None:
+            scaling, body = kept, copy.deepcopy(start.body)
+        else:
+            network, usual = RECIPES[settings.recipe]
+            widths = usual if settings.layers is None else settings.layers
+            inner = network(window - 1, channels, widths, forecast)
+            start, body = None, Rollout(inner, window - 1, channels, forecast)
         linear = Autoregression.fit(series, window)
         baseline = series.steps[: series.end, :forecast].mean(0).tolist()
 
         def assemble(body: nn.Module, outcome: Outcome) -> Forecaster:
             facts = {"rows": series.end, "seed": int(settings.seed), "recipe": settings.recipe}
-            whole = SeriesNetwork(scaling, body)
+            shares = np.zeros(forecast)
+            if head.held_out is not None:
+                shares = examples.linear_shares(linear, head.held_out, spacing)
+            whole = SeriesNetwork(scaling, body, linear.weights, shares)
             return Forecaster(
                 encoder, self.target, whole, baseline, facts | outcome.to_json(), linear
             )
 
+        head, count = _SquaredError(), series.end - window
+        spacing = -(-count // _MOST_ROWS_VALIDATED)
         current_job().assemble = assemble
         examples = _Examples(series, scaling, window, min(encoder.horizon, STEPS_ROLLED_OUT))
-        learned = examples.rows(1)
-        judged = examples.rows(-(-len(learned) // _MOST_ROWS_VALIDATED))
-        plan = replace(_plan(len(learned), settings), seconds=seconds)
-        self._latest = assemble(body, learn(body, _SquaredError(), learned, judged, plan))
-        return self._latest
+        folds = _stretches(count, np.empty(0, np.int32) if start is None else start.folds)
+        learned = examples.rows(folds, 1)
+        judged = examples.rows(folds, spacing)
+        plan = replace(_plan(count, settings), seconds=seconds)
+        if start is not None:
+            plan = replace(plan, epochs=math.ceil(plan.epochs * (1 - len(start.folds) / count)))
+        outcome = learn(body, head, learned, judged, plan).after(start and start.outcome)
+        self._latest = _Fit(assemble(body, outcome), scaling, body, outcome, folds)
+        return self._latest.model
+
+
+def _stretches(count: int, earlier: NDArray) -> NDArray:
+    """The member that leaves out each row. None may be judged on a row that it learned earlier."""
+    new = count - len(earlier)
+    return np.concatenate([earlier, np.arange(new) * MEMBERS // new]).astype(np.int32)
 
 
 def _plan(rows: int, settings: SeriesSettings) -> Plan:
@@ -222,12 +260,12 @@ class _Examples:
         )
         self._emphasis = np.where(np.arange(steps) == 0, _FIRST_STEP_WEIGHT, 1)[:, None]
         self._scaled, self._answers = scaled, np.stack([scaled[:, : series.forecast], real], 1)
+        self._series, self._scaling, self._window = series, scaling, window
         self._origins = series.origins(window)
         self._before, self._after = np.arange(1 - window, 0), np.arange(steps)
 
-    def rows(self, spacing: int) -> Rows:
-        folds = np.arange(len(self._origins)) * MEMBERS // len(self._origins)
-        origins, folds = self._origins[::spacing, None], folds[::spacing].astype(np.int32)
+    def rows(self, folds: NDArray, spacing: int) -> Rows:
+        origins, folds = self._origins[::spacing, None], folds[::spacing]
 
         def inputs(chosen: NDArray) -> tuple[NDArray, ...]:
             spans = (self._before, self._after[:-1])
@@ -237,9 +275,23 @@ class _Examples:
         answers[:, 1] *= self._emphasis / self._emphasis.mean()
         return Rows(inputs, answers.reshape(len(origins), -1), np.ones(len(origins)), folds)
 
+    def linear_shares(self, linear: Autoregression, held_out: NDArray, spacing: int) -> NDArray:
+        """By the errors one step ahead, given the network's outputs for the `rows` so spaced."""
+        series, origins = self._series, self._origins[::spacing]
+        windows = series.windows(origins, self._window)
+        truth = series.values[origins, : series.forecast]
+        network = self._scaling.undo(held_out[:, : series.forecast], windows[:, -1])
+        errors = network - truth, (linear(windows) - truth) * linear.optimism
+        return linear_shares(*map(np.nan_to_num, errors))
+
 
 class _SquaredError(Head):
     """Targets are the true values, and then their weights, which are 0 for gaps."""
+
+    held_out: NDArray | None = None
+
+    def calibrate(self, raw: NDArray, targets: NDArray, shares: NDArray) -> None:
+        self.held_out = raw
 
     def loss(self, raw: Array, targets: Array) -> Array:
         width = raw.shape[1]
@@ -252,8 +304,8 @@ class _SquaredError(Head):
 
 def infer_encoder(table: Table, settings: SeriesSettings) -> SeriesEncoder:
     using, known = table.find_all(settings.using), table.find_all(settings.known)
-    dates = (name for name in table.names if holds_dates(table.column(name)))
-    time = next(dates, None) if settings.time is None else table.find(settings.time)
+    taken = [*table.find_all(settings.target), *using, *known]
+    time = _usual_time(table, taken) if settings.time is None else table.find(settings.time)
     others = [name for name in table.names if name not in (time, *using, *known)]
     others = [name for name in others if not table.is_blank(name)]
     targets = table.find_all(settings.target) or others[-1:]
@@ -274,6 +326,19 @@ def infer_encoder(table: Table, settings: SeriesSettings) -> SeriesEncoder:
     schema = Schema(tuple(map(describe, table.names)), table.named)
     roles = tuple(targets), tuple(using), tuple(known)
     return SeriesEncoder(schema, *roles, time, USUAL_WINDOW, int(settings.horizon))
+
+
+def _usual_time(table: Table, taken: Sequence[str]) -> str | None:
+    """The first column of dates; or one named as a time, whose numbers only rise or only fall."""
+    for name in table.names:
+        if holds_dates(table.column(name)):
+            return name
+    for name in table.names[:-1]:
+        if name.strip().casefold() in _NAMES_OF_TIME and name not in taken:
+            spacing = np.diff(table.column(name).cast(pl.Float64, strict=False).to_numpy())
+            if (spacing > 0).all() or (spacing < 0).all():
+                return name
+    return None
 
 
 def _number_column(table: Table, name: str, decimal: str | None) -> NumberColumn:
