@@ -24,7 +24,7 @@ def random_network(pick):
         width, before = pick(WIDTHS[1:7]), width
         if kind == "image":
             layers += [nn.Conv2d(before, width, 3, padding=1, stride=pick((1, 1, 2)))]
-            layers += pick(([nn.BatchNorm(width)], [nn.AvgPool2d(2)], [])) + [nn.Tanh()]
+            layers += [*pick(([nn.BatchNorm(width)], [nn.AvgPool2d(2)], [])), nn.Tanh()]
         else:
             layers += [pick((nn.RNN, nn.GRU, nn.LSTM))(before, width)]
     layers += [] if kind == "dense" else [nn.GlobalAvgPool()]

@@ -8,9 +8,10 @@ from __future__ import annotations
 import atexit
 import gc
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from backpass import __version__
 from backpass.cli.adapt import adapt
@@ -25,10 +26,23 @@ from backpass.cli.text import note
 from backpass.cli.train import train
 from backpass.cli.verify import verify
 from backpass.errors import BackpassError
+from backpass.passwords import without_passwords
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            # A usage error repeats the argument, which may be a database's address.
+            error.message = without_passwords(error.message)
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
