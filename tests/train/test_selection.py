@@ -52,7 +52,7 @@ def test_an_interrupted_run_resumes_to_the_same_bits(rng, tmp_path, monkeypatch)
         return select(*arguments)
 
     expected = train()
-    monkeypatch.setattr("backpass.train.trainer.select", interrupting)
+    monkeypatch.setattr("backpass.train.stepper.select", interrupting)
     with pytest.raises(KeyboardInterrupt):
         train(checkpoint=Checkpoints(tmp_path, every=0))
     assert train(checkpoint=tmp_path) == expected
