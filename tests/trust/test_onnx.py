@@ -16,7 +16,7 @@ from backpass.data.dates import PARTS, date_features
 from backpass.formats.node_rules import FORMS
 from backpass.formats.onnx import arithmetic, arrays
 from backpass.formats.onnx.builder import Builder
-from backpass.formats.onnx.translate import STRUCTURAL, translate
+from backpass.formats.onnx.translate import translate
 from backpass.graph.tensor import ROWS
 from backpass.tasks.table.onnx import _date_parts
 from benchmarks.trust.exports import largest_difference, run, session
@@ -115,7 +115,8 @@ def test_without_the_extra(specimen, path, monkeypatch):
 
 
 def test_every_primitive_has_a_translation():
-    assert STRUCTURAL | arithmetic.NAMES | set(arrays.RULES) == set(FORMS)
+    structural = {"constant", "broadcast", "pick", "call", "scan", "while"}
+    assert structural | arithmetic.NAMES | set(arrays.RULES) == set(FORMS)
 
 
 def test_dates_by_arithmetic_match_the_calendar():

@@ -12,12 +12,12 @@ from typing import Any
 import polars as pl
 
 from backpass.data.chunks import SIZES, Stream, stream_if_large
-from backpass.data.extras import import_extra
 from backpass.data.frames import from_polars
 from backpass.data.query import Query
 from backpass.data.table import Table, distinct_names
 from backpass.data.wording import quote_all
 from backpass.errors import DataError
+from backpass.extras import import_extra
 from backpass.passwords import passwords_in, without_passwords
 
 _ASK = "Give a table's name or a SELECT with --query (bp.Query(database, sql) in Python)."

@@ -8,18 +8,12 @@ import polars as pl
 from backpass.data.layout import Grid
 from backpass.data.wording import nearest, quote, quote_all
 from backpass.errors import DataError
+from backpass.extras import import_extra
 
 
 def read_sheet(data: bytes, source: str, sheet: str | int | None) -> Grid:
     """The named sheet, or else the first visible one that holds a table."""
-    try:
-        import python_calamine as calamine
-    except ImportError:
-        raise DataError(
-            f"Reading {source} needs the Excel extra. In backpass's folder, run: "
-            'pip install ".[excel]"'
-        ) from None
-
+    calamine = import_extra("python_calamine", "excel", f"Reading {source}")
     try:
         workbook = calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
         if sheet is None:

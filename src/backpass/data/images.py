@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backpass.data.extras import import_extra
 from backpass.data.folders import IDX_IMAGES, Collection, collect
 from backpass.data.read import file_content
 from backpass.errors import DataError
+from backpass.extras import import_extra
 
 Pixels = NDArray[np.float32]
 Size = tuple[int, int]

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from backpass.data.extras import import_extra
 from backpass.data.folders import Collection, collect
 from backpass.errors import DataError
+from backpass.extras import import_extra
 
 MOST_SECONDS = 600
 LOWEST_RATE, HIGHEST_RATE = 1000, 768_000

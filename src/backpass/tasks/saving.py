@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from backpass.errors import ExportError, ModelFileError, SettingError, ShapeError
+from backpass.extras import import_extra
 from backpass.formats.model_file import PathLike, read_model_file, write_file, write_model_file
 from backpass.formats.network import SavedNetwork, checked_graph, describe_network, load_weights
 from backpass.graph.tensor import NDArray
@@ -37,8 +37,7 @@ def export_onnx(model: Any, path: PathLike, *, example: Any = None) -> None:
 
     A table model takes its raw columns, and gives `prediction` and any `probabilities`.
     """
-    if importlib.util.find_spec("onnx") is None:
-        raise ExportError('Exporting needs the onnx package. Run pip install ".[onnx]" in a clone.')
+    import_extra("onnx", "onnx", "Exporting", ExportError)
     from backpass.tasks.onnx import to_onnx
 
     write_file(path, to_onnx(model, example))
@@ -64,8 +63,8 @@ def as_fitted(model: Any) -> FittedModel:
     fitted = getattr(model, "model_", model)
     if not isinstance(fitted, FittedModel):
         raise SettingError(
-            "Write bp.save(model, path), where the model is a network, or a bp.Classifier or "
-            f"bp.Regressor after fit. This is {model!r}."
+            "The model, which is the first argument, must be a network, a loaded model, or a "
+            f"bp.Classifier or bp.Regressor after fit. This is {model!r}."
         )
     return fitted
 

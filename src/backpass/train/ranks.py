@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from backpass.compiler.cpu.threads import get_threads, set_threads
 from backpass.errors import SettingError
+from backpass.extras import missing_extra
 from backpass.graph.tensor import NDArray
 
 T = TypeVar("T")
@@ -127,10 +128,7 @@ def _world() -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError):  # mpi4py raises the second if it finds no MPI library.
-        raise SettingError(
-            "Training under mpiexec needs the mpi extra. In backpass's folder, run: "
-            'pip install ".[mpi]"'
-        ) from None
+        raise SettingError(missing_extra("mpi", "Training under mpiexec")) from None
     if launched_together() and MPI.COMM_WORLD.size == 1:
         raise SettingError(
             "This mpiexec belongs to another MPI than the one that mpi4py uses, so each process "

@@ -16,8 +16,6 @@ from backpass.graph.scan import split_inputs
 from backpass.graph.tensor import Shape, Tensor
 from backpass.graph.trace import BOOL, FLOAT32, INT64
 
-STRUCTURAL = {"constant", "broadcast", "pick", "call", "scan", "while"}
-
 
 class _Value(NamedTuple):
     """An ONNX value. Its shape may be one that only broadcasts to its node's, as a bias does."""

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from backpass.data.extras import import_extra
 from backpass.errors import SettingError
+from backpass.extras import import_extra
 from backpass.formats.model_file import PathLike, write_file
 from backpass.tasks.series.encoder import Series
 from backpass.tasks.series.forecaster import Forecaster, Trial
