@@ -74,13 +74,13 @@ def call(value: Any) -> str:
 def methods(cls: type, public: list[Any]) -> dict[str, Any]:
     """The documented ones, less those of a base class that has its own entry or is not ours."""
     bases = [x for x in cls.__mro__[1:] if x.__module__.startswith("backpass") and x not in public]
-    return {
-        name: member
-        for owner in [*reversed(bases), cls]
-        for name, member in vars(owner).items()
-        if inspect.isfunction(member) or isinstance(member, property)
-        if not name.startswith("_") and member.__doc__
-    }
+    found: dict[str, Any] = {}
+    for owner in [cls, *bases]:
+        for name, member in vars(owner).items():
+            is_method = inspect.isfunction(member) or isinstance(member, property)
+            if is_method and not name.startswith("_") and member.__doc__:
+                found.setdefault(name, member)
+    return found
 
 
 def paragraphs() -> Iterator[str]:

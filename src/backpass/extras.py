@@ -16,6 +16,5 @@ def import_extra(
 
 
 def missing_extra(extra: str, purpose: str) -> str:
-    return (
-        f'{purpose} needs the {extra} extra. In backpass\'s folder, run: pip install ".[{extra}]"'
-    )
+    command = f'pip install ".[{extra}]"'
+    return f"{purpose} needs the {extra} extra. In backpass's folder, run: {command}"
