@@ -15,7 +15,7 @@ from backpass.errors import SettingError, ShapeError
 from backpass.explain.anatomy import Body
 from backpass.explain.layers import ACTIVATIONS
 from backpass.explain.step import Step
-from backpass.explain.subject import Loss, Subject, as_fitted, fitted_subject, subject_of
+from backpass.explain.subject import Loss, Subject, as_explainable, fitted_subject, subject_of
 from backpass.graph.elementwise import tanh
 from backpass.graph.tensor import Array, NDArray
 from backpass.settings import check_count, check_number
@@ -230,7 +230,7 @@ def _shaped(values: NDArray, shape: tuple[int, ...], what: str) -> NDArray:
 
 
 def _row(model: Any, data: Any, y: Any, row: int) -> Subject:
-    fitted = as_fitted(model)
+    fitted = as_explainable(model)
     if data is None:
         specs = fitted.encoder.input_specs()
         gap = np.nan if fitted.encoder.kind == "table" else 0

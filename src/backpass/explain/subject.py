@@ -18,6 +18,7 @@ from backpass.graph.indexing import one_hot
 from backpass.graph.tensor import Array, NDArray
 from backpass.nn.module import Module, as_network_array
 from backpass.settings import check_count
+from backpass.tasks.saving import as_fitted
 
 if TYPE_CHECKING:
     from backpass.tasks.fitted import FittedModel
@@ -143,7 +144,10 @@ class Subject:
 
     def need_columns(self, purpose: str) -> None:
         if not self.columns:
-            raise SettingError(f"{purpose} need a table. For images and sounds, use saliency.")
+            raise SettingError(
+                f"{purpose} need a table. For images and sounds, backpass explain shows which "
+                "parts matter (saliency in Python)."
+            )
 
 
 def subject_of(model: Any, data: Any, y: Any = None, loss: Loss | None = None) -> Subject:
@@ -153,7 +157,7 @@ def subject_of(model: Any, data: Any, y: Any = None, loss: Loss | None = None) -
     if isinstance(model, Module):
         subject = _of_network(model, data, y, loss)
     else:
-        subject = _of_fitted(as_fitted(model), data, y)
+        subject = _of_fitted(as_explainable(model), data, y)
     if not len(subject):
         raise DataError("The data has no rows.")
     if subject.answers is not None and len(subject.answers) != len(subject):
@@ -161,19 +165,14 @@ def subject_of(model: Any, data: Any, y: Any = None, loss: Loss | None = None) -
     return subject
 
 
-def as_fitted(model: Any) -> FittedModel:
+def as_explainable(model: Any) -> FittedModel:
     from backpass.tasks.fitted import FittedModel  # It needs Polars, which networks do not.
 
-    fitted = getattr(model, "model_", model)
-    if not isinstance(fitted, FittedModel):
-        raise SettingError(
-            "The model must be a network, a loaded model, or a bp.Classifier or bp.Regressor "
-            f"after fit. This is {model!r}."
-        )
+    fitted = as_fitted(model)
     if type(fitted) is not FittedModel:
         raise SettingError(
-            f"Only models that give a class or a number can be explained, and this is of type "
-            f"{type(fitted).__name__}. In Python, explain its .network on arrays."
+            f"This model gives {fitted.use}s, and only one that gives a class or a number can be "
+            "shown, explained or pruned. In Python, give its .network and arrays."
         )
     return fitted
 

@@ -15,7 +15,7 @@ from backpass.explain.pages import charts
 from backpass.explain.pages.page import Page, render
 from backpass.explain.rule_list import rules
 from backpass.explain.sensitivity import integrated_gradients, known_values, permutation
-from backpass.explain.subject import Subject, as_fitted, subject_of
+from backpass.explain.subject import Subject, as_explainable, subject_of
 from backpass.tasks.fitted import FittedModel
 
 _ROWS_EXPLAINED = 256
@@ -29,7 +29,7 @@ _MOST_CLASSES_IN_A_MATRIX = 30
 
 def report(model: Any, data: Any, y: Any = None, *, title: str = "A backpass model") -> Page:
     """A report on an estimator or a loaded model. Without answers it has no scores or health."""
-    fitted = as_fitted(model)
+    fitted = as_explainable(model)
     data = fitted.encoder.read(data)
     subject = subject_of(fitted, data, y)
     parts: dict[str, Any] = {"notes": []}
