@@ -19,7 +19,10 @@ def people(tmp_path, rng):
 def test_a_folder_of_images(run, people, tmp_path):
     model = tmp_path / "model"
     assert "on 8 unseen rows" in run("train", people, "--epochs", 80, "-o", model).out
-    lines = run("predict", model, people).out.splitlines()
+    (people / "p0/phone.HEIC").touch()
+    predicted = run("predict", model, people)
+    assert "Passed over 1 file of other kinds (1 .heic)" in predicted.err
+    lines = predicted.out.splitlines()
     assert (len(lines), lines[1][:12]) == (41, "p0/0.png,p0,")
     assert json.loads(run("evaluate", model, people, "--json").out)["accuracy"] == 1
     assert run("adapt", model, people, "--last", 1, "-o", tmp_path / "new").status == 0
@@ -50,3 +53,14 @@ def test_a_forecast(run, tmp_path):
 def test_options_of_another_kind_are_refused(run, people):
     assert "--weight does not apply to images" in run("train", people, "--weight", "w").err
     assert "--size does not apply to a table" in run("train", "sample:iris", "--size", 8).err
+
+
+def test_no_output_replaces_a_file_of_another_kind(run, people, iris_model, tmp_path):
+    image, model = people / "p0/1.png", tmp_path / "other.safetensors"
+    model.write_bytes(b"a model")
+    before = image.read_bytes()
+    assert "name of an image" in run("train", people, "-o", image).err
+    assert "written as CSV" in run("predict", iris_model, "sample:iris", "-o", image).err
+    assert "such as model.onnx" in run("export", iris_model, "-o", model).err
+    assert "such as model.safetensors" in run("train", people, "-o", tmp_path / "m.onnx").err
+    assert (image.read_bytes(), model.read_bytes()) == (before, b"a model")

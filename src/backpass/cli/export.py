@@ -18,6 +18,6 @@ def export(
     ],
 ) -> None:
     """Write a model as ONNX, with its preprocessing, for other runtimes to use."""
-    check_model_output(output, model)
+    check_model_output(output, model, suffix=".onnx")
     bp.export_onnx(bp.load(model), output)
     note(f"Wrote {output}.")

@@ -55,19 +55,29 @@ def check_output(output: Path, *inputs: str | Path | None) -> None:
     check_writable(folder, output)
 
 
-def check_model_output(output: Path, *inputs: str | Path | None) -> None:
+def check_model_output(
+    output: Path, *inputs: str | Path | None, suffix: str = ".safetensors"
+) -> None:
+    """A slip such as `-o data.csv` must not put a model in place of another kind of file."""
+    from backpass.data.folders import MEDIA_SUFFIXES
+
     check_output(output, *inputs)
-    if output.suffix.lower() in _TABLE_SUFFIXES:
+    other_format = ".safetensors" if suffix == ".onnx" else ".onnx"
+    others = dict.fromkeys(_TABLE_SUFFIXES, "a table") | {other_format: "another format of model"}
+    others |= dict.fromkeys(MEDIA_SUFFIXES, "an image or a sound")
+    if named := others.get(output.suffix.lower()):
         raise SettingError(
-            f"{output} is the name of a table, but -o is where the model goes. "
-            "Give a name such as model.safetensors."
+            f"{output} is the name of {named}, but -o is where the model goes. "
+            f"Give a name such as model{suffix}."
         )
 
 
 def check_csv_output(output: Path, *inputs: str | Path | None) -> None:
     """CSV under another format's name opens nowhere, and may replace a workbook or a model."""
+    from backpass.data.folders import MEDIA_SUFFIXES
+
     check_output(output, *inputs)
-    if output.suffix.lower() in _NOT_CSV_SUFFIXES:
+    if output.suffix.lower() in _NOT_CSV_SUFFIXES + MEDIA_SUFFIXES:
         raise SettingError(
             f"Predictions are written as CSV, not as {output.suffix}. "
             f"Give a name such as {output.with_suffix('.csv')}."

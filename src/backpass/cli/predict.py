@@ -33,6 +33,7 @@ def predict(
 ) -> None:
     """Write a model's answers as CSV, one row for each row of DATA or step of a forecast."""
     from backpass.data import write_predictions
+    from backpass.data.folders import Collection
     from backpass.data.wording import counted
 
     if output is not None:
@@ -44,6 +45,8 @@ def predict(
     reading = options.given(header=header, sheet=sheet, date_order=date_order, decimal=decimal)
 
     def answers(source: Any) -> dict[str, Any]:
+        for line in source.describe_passed_over() if isinstance(source, Collection) else ():
+            note(line)
         names = keep or getattr(source, "identifiers", None)
         kept = source.columns(names) if names else {}
         if ahead.pop("plot", None):

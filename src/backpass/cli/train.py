@@ -78,7 +78,7 @@ def train(
         bool | None,
         typer.Option(
             show_default=False,
-            help="Save a model trained afresh on all rows (default), or the one that was scored.",
+            help="Save a model trained on all rows (default), or the one that was scored.",
         ),
     ] = None,
     categorical: Annotated[Columns, _option("COLUMN", "Read as categories. Repeatable.")] = None,
