@@ -114,6 +114,7 @@ def test_going_on_learns_the_new_rows_and_spares_the_scored_model(images):
     problem, rows = MediaProblem("image", images, MediaSettings(epochs=80)), np.arange(40)
     scored = problem.fit(rows[:20])
     before = scored.predict_proba(images)
+    assert problem.outputs(scored, rows)[:, 0] == pytest.approx(before, abs=1e-5)
     final = problem.fit_further(rows)
     assert np.array_equal(scored.predict_proba(images), before)
     assert (scored.evaluate(images)["accuracy"], final.evaluate(images)["accuracy"]) == (0.5, 1)

@@ -46,6 +46,13 @@ class OwnScoring(Protocol):
 
 
 @runtime_checkable
+class OwnOutputs(Protocol):
+    """A problem with a quicker way to a model's outputs than through the raw data."""
+
+    def outputs(self, model: FittedModel, rows: NDArray) -> NDArray: ...
+
+
+@runtime_checkable
 class Continuable(Protocol):
     """A problem whose latest model can take in more rows, in less time than a new one needs."""
 
@@ -129,7 +136,10 @@ def assess(
             trials.append((model, test))
             continue
         baseline = np.tile(model.baseline, (len(test), 1))
-        results.append((test, model.outputs(problem.take(test)), baseline))
+        if isinstance(problem, OwnOutputs):
+            results.append((test, problem.outputs(model, test), baseline))
+        else:
+            results.append((test, model.outputs(problem.take(test)), baseline))
     if trials and isinstance(problem, OwnScoring):
         score = problem.score(trials)
     elif model is not None:

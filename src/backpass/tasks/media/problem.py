@@ -19,7 +19,7 @@ from backpass.data.wording import counted, quote, quote_all
 from backpass.errors import DataError
 from backpass.graph.tensor import NDArray
 from backpass.tasks.fitted import FittedModel, encoder_class
-from backpass.tasks.heads import Head, make_head
+from backpass.tasks.heads import Head, evaluate, make_head
 from backpass.tasks.job import current_job
 from backpass.tasks.learning import Outcome, Rows, learn
 from backpass.tasks.media.encoder import MediaEncoder, label_table, one_each
@@ -30,6 +30,8 @@ from backpass.tasks.table.networks import Single
 from backpass.tasks.table.rows import class_weights
 
 _PREPARED_AT_ONCE = 256
+_MOST_NUMBERS_INTERPRETED = 1 << 16
+"""NumPy gets through so few sooner than they could be compiled for."""
 _RATE_TO_GO_ON = 0.4
 """The peak rate of a training that goes on from another, as a share of the usual one."""
 
@@ -103,6 +105,10 @@ class MediaProblem:
 
     def take(self, rows: NDArray) -> Collection:
         return self._data.take(rows)
+
+    def outputs(self, model: FittedModel, rows: NDArray) -> NDArray:
+        rest, x = MediaNetwork(None, model.network.body, model.network.head), self.prepared[rows]
+        return evaluate(rest, [x])[0] if x.size <= _MOST_NUMBERS_INTERPRETED else rest(x)
 
     def fit(self, rows: NDArray, seconds: float | None = None) -> FittedModel:
         return self._fit(rows, seconds, None)
