@@ -1,4 +1,7 @@
-"""The figures that default settings reach. Each function gives those of one seed."""
+"""The figures that default settings reach. Each function gives those of one seed.
+
+`score=True` gives the model that `backpass train` saves.
+"""
 
 from pathlib import Path
 
@@ -12,7 +15,8 @@ ADAPTING_TAKES = 2
 
 
 def _standard_split(folder: Path, fit, **options) -> dict[str, float]:
-    return {"accuracy": fit(folder / "train", **options).evaluate(folder / "test")["accuracy"]}
+    model = fit(folder / "train", score=True, **options)
+    return {"accuracy": model.evaluate(folder / "test")["accuracy"]}
 
 
 def spoken(data: Path, work: Path, seed: int) -> dict[str, float]:
@@ -31,7 +35,7 @@ def speakers(data: Path, work: Path, seed: int) -> dict[str, float]:
     figures = []
     for name in np.unique(speaker):
         is_new, is_given = speaker == name, take.astype(int) < ADAPTING_TAKES
-        model = bp.fit_sounds(files[~is_new], seed=seed)
+        model = bp.fit_sounds(files[~is_new], score=True, seed=seed)
         adapted = bp.adapt(model, files[is_new & is_given], seed=seed)
         trials = ((model, is_new), (adapted, is_new & ~is_given), (adapted, ~is_new & is_given))
         figures.append([each.evaluate(files[rows])["accuracy"] for each, rows in trials])
@@ -50,9 +54,8 @@ def _faces_by_person(data: Path, work: Path) -> np.ndarray:
 def faces(data: Path, work: Path, seed: int) -> dict[str, float]:
     """The seed also chooses each person's five training images."""
     folder = folders.halved_faces(data, work, seed)
-    train, test = folder / "train", folder / "test"
     return {
-        recipe: bp.fit_images(train, recipe=recipe, seed=seed).evaluate(test)["accuracy"]
+        recipe: _standard_split(folder, bp.fit_images, recipe=recipe, seed=seed)["accuracy"]
         for recipe in ("convolutional", "statistics")
     }
 
@@ -70,7 +73,8 @@ def face_pairs(data: Path, work: Path, seed: int) -> dict[str, float]:
 def laser(data: Path, work: Path, seed: int) -> dict[str, float]:
     history = data / "santafe_laser/A.dat"
     following = np.loadtxt(data / "santafe_laser/A.cont")[:LASER_STEPS]
-    score = bp.fit_series(history, LASER_STEPS, seed=seed).evaluate(following, history=history)
+    model = bp.fit_series(history, LASER_STEPS, score=True, seed=seed)
+    score = model.evaluate(following, history=history)
     keys = ("one_step_nmse", "nmse", "baseline_one_step_nmse", "baseline_nmse")
     return {key: score[key] for key in keys}
 

@@ -10,20 +10,30 @@ from pathlib import Path
 from benchmarks.media import folders
 
 
-def _timed(module: str, *arguments: object, **environment: str) -> tuple[float, str]:
+def _timed(module: str, *arguments: object, **settings: str) -> tuple[float, str]:
+    """Python may keep its bytecode, as it does after `pip install`."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | settings
     started = time.perf_counter()
-    done = subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
+    done = subprocess.run(command, check=True, capture_output=True, env=environment)
     return time.perf_counter() - started, done.stdout.decode()
 
 
 def _race(case: str, train: Path, test: Path, seed: int, *options: object) -> dict[str, float]:
-    """backpass starts with no compiled code. It scores on a holdout, and then trains on all."""
+    """backpass scores on a holdout and then trains on all: with no compiled code, and again."""
     with tempfile.TemporaryDirectory() as scratch:
         arguments = ("train", train, "--seed", seed, "-o", Path(scratch, "model"), *options)
-        ours, _ = _timed("backpass.cli", *arguments, BACKPASS_CACHE_DIR=scratch)
-    theirs, figure = _timed("benchmarks.media.with_torch", case, train, test, seed)
-    return {"backpass seconds": ours, "PyTorch seconds": theirs, "PyTorch's score": float(figure)}
+        cold, _ = _timed("backpass.cli", *arguments, BACKPASS_CACHE_DIR=scratch)
+        warm, _ = _timed("backpass.cli", *arguments, BACKPASS_CACHE_DIR=scratch)
+    # On networks this small PyTorch can be quicker on one thread, so it gets the better of the two.
+    peer = ("benchmarks.media.with_torch", case, train, test, seed)
+    theirs, figure = min(_timed(*peer), _timed(*peer, OMP_NUM_THREADS="1"))
+    return {
+        "backpass seconds, cold": cold,
+        "backpass seconds, warm": warm,
+        "PyTorch seconds": theirs,
+        "PyTorch's score": float(figure),
+    }
 
 
 def spoken(data: Path, work: Path, seed: int) -> dict[str, float]:
