@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -22,6 +21,8 @@ FRAME, ARRAY, DICT = "the data frame", "the array", "the data"
 
 
 def from_memory(data: Any) -> Table:
+    import narwhals as nw  # Here, so that reading a file does not wait for it.
+
     if nw.dependencies.is_pandas_like_dataframe(data):
         return _from_pandas(data)
     if isinstance(data, Mapping):
@@ -51,6 +52,8 @@ def from_memory(data: Any) -> Table:
 
 def read_targets(y: Any) -> Table:
     """A table of the answers given apart from their rows: an array, list, series or frame."""
+    import narwhals as nw
+
     check_polars_runs()
     if isinstance(y, Table):
         return y

@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -108,9 +108,8 @@ def _input_delta(
         starts = [p.offset + before for p, (before, _) in zip(phases, margins, strict=True)]
         region = [slice(start, start + p.reach) for p, start in zip(phases, starts, strict=True)]
         flipped = kernel[tuple(p.taps for p in phases)]
-        patches = windows(
-            padded[(slice(None), *region)], flipped.shape[:-2], 1, [p.gap for p in phases]
-        )
+        sizes = cast(Lengths, flipped.shape[:-2])
+        patches = windows(padded[(slice(None), *region)], sizes, 1, [p.gap for p in phases])
         subscripts = f"n{places}{taps}go,{taps}cgo->n{places}gc"
         piece = _product(subscripts, patches, flipped, groups)
         if piece.shape != x.shape:
