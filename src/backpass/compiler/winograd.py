@@ -58,7 +58,7 @@ def _pays(product: Tensor, capacity: int) -> bool:
     fewest = _FEWEST_CHANNELS if forward else _FEWEST_CHANNELS_FOR_A_GRADIENT
     return (
         (forward or gradient)
-        and min(channels, resolve(other.shape, 1)[right.index(*outputs)]) >= fewest
+        and min(channels, resolve(other.shape, 1)[right.index(min(outputs))]) >= fewest
         and samples * tiles >= _FEWEST_TILES
         and tiles * _TILE**2 <= _MOST_WASTE * height * width
     )
