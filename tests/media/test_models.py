@@ -56,6 +56,7 @@ def test_the_other_recipes(images, sounds, tmp_path):
     assert bp.load(tmp_path / "model").evaluate(images)["accuracy"] == 1
     dense = bp.fit_sounds(sounds, target="{}_*", recipe="dense", epochs=30, groups="*_{}_*")
     assert sum(name.endswith("weight") for name in dense.network.parameters()) == 5
+    assert dense.training["epochs"] == 30
     assert (dense.training["score"]["rows"], dense.training["score"]["accuracy"]) == (10, 1)
 
 

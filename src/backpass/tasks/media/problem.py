@@ -114,7 +114,7 @@ class MediaProblem:
         return self._fit(rows, seconds, None)
 
     def fit_further(self, rows: NDArray, seconds: float | None = None) -> FittedModel:
-        return self._fit(rows, seconds, self._latest)
+        return self._fit(rows, seconds, self._latest if self.recipe.goes_on else None)
 
     def _fit(self, rows: NDArray, seconds: float | None, start: Classifier | None) -> FittedModel:
         head = self.make_head(rows)

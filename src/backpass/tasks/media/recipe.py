@@ -21,6 +21,7 @@ class Recipe:
     Attributes:
         network: Made from the training examples and the number of outputs. It ends in `Dense`.
         steps: How many to take on 1,000 samples. They grow as the root of the number of samples.
+        goes_on: Whether the model of all rows goes on from the scored one, or is trained afresh.
     """
 
     network: Callable[[NDArray, int, MediaSettings], nn.Sequential]
@@ -28,6 +29,7 @@ class Recipe:
     rate: float
     weight_decay: float
     smoothing: float
+    goes_on: bool = True
 
     def plan(self, rows: int, settings: MediaSettings) -> Plan:
         seen = self.steps * BATCH_SIZE * math.sqrt(max(rows, 250) / 1000)

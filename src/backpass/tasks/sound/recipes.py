@@ -9,7 +9,7 @@ import numpy as np
 from backpass import nn
 from backpass.graph.random import is_training, random_uniform
 from backpass.graph.tensor import Array, NDArray
-from backpass.tasks.heads import frozen
+from backpass.graph.trace import active_trace
 from backpass.tasks.media.layers import RandomWarp, Standardise, convolutions, dense_layers
 from backpass.tasks.media.recipe import Recipe
 from backpass.tasks.media.settings import MediaSettings
@@ -18,16 +18,16 @@ from backpass.tasks.media.settings import MediaSettings
 class RandomVoice(nn.Module):
     """Give spectra a channel axis. In training, vary their pace, pitch and microphone."""
 
-    def __init__(self, bands: int, colouring: float = 0.5) -> None:
-        self.warp = RandomWarp((0.12, 0.03), (0.25, 0.06))
-        # A parameter, as a plain array would have the step traced again for every round.
-        ripples = np.cos(np.pi * np.outer(np.arange(4), np.linspace(0, 1, bands)))
-        self.ripples = frozen(colouring * ripples, np.float32)
+    def __init__(self, colouring: float = 0.5) -> None:
+        self.warp, self.colouring = RandomWarp((0.12, 0.03), (0.25, 0.06)), colouring
 
     def forward(self, spectra: Array) -> Array:
-        if is_training():
-            gains = random_uniform((spectra.shape[0], 1, self.ripples.shape[0])) * 2 - 1
-            spectra = spectra + gains @ self.ripples
+        if is_training() and (trace := active_trace()) is not None:
+            rows, _, bands = spectra.shape
+            ripples = np.cos(np.pi * np.outer(np.arange(4), np.linspace(0, 1, bands)))
+            gains = (random_uniform((rows, 1, len(ripples))) * 2 - 1) * self.colouring
+            # A plain array might change, and would have the step traced again for every round.
+            spectra = spectra + gains @ trace.fixed(ripples.astype(np.float32))
         return self.warp(spectra[..., None])
 
 
@@ -35,7 +35,7 @@ def convolutional(spectra: NDArray, outputs: int, settings: MediaSettings) -> nn
     layers, shape = convolutions((*spectra.shape[1:], 1), settings.layers or (16, 32, 64, 64))
     return nn.Sequential(
         Standardise(spectra),
-        RandomVoice(spectra.shape[2]),
+        RandomVoice(),
         *layers,
         nn.MaxPool2d((shape[0], 1)),
         nn.Flatten(),
@@ -49,7 +49,7 @@ def dense(spectra: NDArray, outputs: int, settings: MediaSettings) -> nn.Sequent
     inputs = math.prod(spectra.shape[1:])
     return nn.Sequential(
         Standardise(spectra),
-        RandomVoice(spectra.shape[2], 0.2),
+        RandomVoice(0.2),
         nn.Flatten(),
         *dense_layers(inputs, widths, 0.0),
         nn.Dense([inputs, *widths][-1], outputs),
@@ -58,5 +58,5 @@ def dense(spectra: NDArray, outputs: int, settings: MediaSettings) -> nn.Sequent
 
 RECIPES = {
     "convolutional": Recipe(convolutional, steps=600, rate=5e-3, weight_decay=0.05, smoothing=0.05),
-    "dense": Recipe(dense, steps=2000, rate=3e-3, weight_decay=0.05, smoothing=0.05),
+    "dense": Recipe(dense, steps=2000, rate=3e-3, weight_decay=0.05, smoothing=0.05, goes_on=False),
 }
