@@ -83,9 +83,11 @@ def test_a_sound_s_saliency_is_over_its_spectrogram(rng):
     times, pitches = np.arange(2400) / 8000, [400, 2500] * 16
     clips = [(np.sin(2 * np.pi * x * times) + rng.normal(0, 0.05, 2400), 8000) for x in pitches]
     model = bp.fit_sounds(clips, pitches, recipe="dense", layers=[8], epochs=40)
-    found = explain.saliency(model, clips, rows=0)
-    assert found.values.shape == found.pictures.shape == (1, 32, 32)
-    assert abs(found.values[0].sum(0).argmax() - found.pictures[0].mean(0).argmax()) <= 1
+    found = explain.saliency(model, clips, rows=[0, 1])
+    assert found.values.shape == found.pictures.shape == (2, 32, 32)
+    # One tone's presence and the other's absence are equally good evidence.
+    tones = found.pictures.mean(1).argmax(1)
+    assert abs(found.values[0].sum(0).argmax() - tones).min() <= 1
 
 
 def test_mistakes_are_named(loan_model, loans):

@@ -150,7 +150,7 @@ def test_wrong_paths_and_arguments(model, tmp_path):
     for target in (tmp_path, tmp_path / "absent" / "m"):
         with pytest.raises(bp.ModelFileError, match="Cannot write"):
             bp.save(model, target)
-    with pytest.raises(bp.SettingError, match=r"bp\.save\(model, path\)"):
+    with pytest.raises(bp.SettingError, match="which is the first argument"):
         bp.save(tmp_path / "m", model)
     with pytest.raises(bp.SettingError, match="no weights yet"):
         bp.save(network(), tmp_path / "m")
