@@ -113,7 +113,7 @@ class TableProblem:
         if weightless:
             lines.append(f"Left out {counted(weightless, 'row')} of weight 0.")
         if copies := len(self._rows) - len(np.unique(self.cases.twins)):
-            lines.append(f"{counted(copies, 'repeated row')} will stay with the first of its kind.")
+            lines.append(f"{counted(copies, 'repeated row')} will stay with the first copy.")
         described = zip(schema.columns, schema.describe(), strict=True)
         return lines + [
             f"  {line}" for column, line in described if column.name not in self._target_names
