@@ -71,9 +71,12 @@ def transpose_cycles(extents: Sequence[Extent], source: int, target: int, lanes:
     return _KERNEL_START + vectors * (1.5 if in_cache else 2.5)
 
 
+def store_cycles_a_vector(kernel: Kernel) -> float:
+    return expr_cycles(kernel.store_exprs()) + STORE * len(kernel.stores)
+
+
 def store_cycles(kernel: Kernel, lane: int | None, lanes: int) -> float:
-    each = expr_cycles(kernel.store_exprs()) + STORE * len(kernel.stores)
-    return vector_count(kernel.shape, lane, lanes) * each
+    return vector_count(kernel.shape, lane, lanes) * store_cycles_a_vector(kernel)
 
 
 def _lanes_on_two_cores(kernel: Kernel, axis: int, lanes: int) -> int:

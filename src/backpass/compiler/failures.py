@@ -11,7 +11,7 @@ from backpass.compiler.scans import is_loop
 from backpass.graph.calls import PICK
 from backpass.graph.elementwise import astype, maximum, where
 from backpass.graph.fixed_point import SETTLED
-from backpass.graph.graph import Graph
+from backpass.graph.graph import Graph, rebuilt
 from backpass.graph.indexing import OUT_OF_RANGE, SCATTER_ADD, TAKE
 from backpass.graph.primitive import constant, placeholder
 from backpass.graph.scan import WHILE, results_of
@@ -68,7 +68,7 @@ def _instrument(graph: Graph, failures: list[Failure]) -> tuple[list[Tensor], li
             length = operands[0].shape[0] if node.op is TAKE else node.shape[0]
             if length != ANY_LENGTH:
                 check((operands[1] < 0) | (operands[1] >= length), ("IndexError", OUT_OF_RANGE))
-        return Tensor(node.op, tuple(operands), attrs, node.shape, node.dtype)
+        return rebuilt(node, operands, attrs)
 
     return graph.interpret(graph.inputs, visit), statuses
 

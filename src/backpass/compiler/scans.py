@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from backpass.graph.calls import PICK
-from backpass.graph.graph import Graph
+from backpass.graph.graph import Graph, rebuilt
 from backpass.graph.scan import SCAN, WHILE
 from backpass.graph.tensor import Tensor
 
@@ -50,7 +50,7 @@ def share_loops(graph: Graph) -> Graph:
                 attrs["index"] = (
                     carries + stacked[identity(loop)][loop.attrs["body"].outputs[index]]
                 )
-        return Tensor(node.op, tuple(operands), attrs, node.shape, node.dtype)
+        return rebuilt(node, operands, attrs)
 
     return Graph(graph.inputs, graph.interpret(graph.inputs, visit)) if stacked else graph
 

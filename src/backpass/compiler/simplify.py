@@ -13,7 +13,7 @@ from backpass.compiler.loop import Loop
 from backpass.compiler.scans import share_loops
 from backpass.compiler.winograd import use_winograd
 from backpass.graph.calls import inline_calls
-from backpass.graph.graph import Graph
+from backpass.graph.graph import Graph, rebuilt
 from backpass.graph.primitive import CONSTANT, PRIMITIVES, Primitive, constant
 from backpass.graph.tensor import Tensor, resolve
 from backpass.graph.views import BROADCAST, CONCATENATE, PAD, RESHAPE, TRANSPOSE
@@ -91,7 +91,7 @@ class _Simplifier:
         def visit(node: Tensor, operands: list[Tensor], attrs: dict[str, Any]) -> Tensor:
             if "body" in attrs:
                 attrs["body"] = _tidy(attrs["body"])
-            return self._rewrite(Tensor(node.op, tuple(operands), attrs, node.shape, node.dtype))
+            return self._rewrite(rebuilt(node, operands, attrs))
 
         with np.errstate(all="ignore"):
             return Graph(graph.inputs, graph.interpret(graph.inputs, visit))
@@ -172,6 +172,6 @@ def _fuse_multiply_add(graph: Graph) -> Graph:
                     if side == 1:
                         return multiply_add(negative(a), b, rest)
                     return multiply_add(a, b, negative(rest))
-        return Tensor(node.op, tuple(operands), attrs, node.shape, node.dtype)
+        return rebuilt(node, operands, attrs)
 
     return Graph(graph.inputs, graph.interpret(graph.inputs, visit))

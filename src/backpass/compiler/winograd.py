@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from backpass.graph.elementwise import where
-from backpass.graph.graph import Graph
+from backpass.graph.graph import Graph, rebuilt
 from backpass.graph.indexing import iota
 from backpass.graph.primitive import constant
 from backpass.graph.reductions import CONTRACT, einsum, split_subscripts
@@ -33,7 +33,7 @@ _MOST_WASTE = 1.4
 
 def use_winograd(graph: Graph, capacity: int) -> Graph:
     def visit(node: Tensor, operands: list[Tensor], attrs: dict[str, Any]) -> Tensor:
-        node = Tensor(node.op, tuple(operands), attrs, node.shape, node.dtype)
+        node = rebuilt(node, operands, attrs)
         return _rewritten(node) if node.op is CONTRACT and _pays(node, capacity) else node
 
     with Trace(FLOAT32):

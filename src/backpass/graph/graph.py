@@ -28,6 +28,11 @@ def topological_order(outputs: Iterable[Tensor], stop: Iterable[Tensor] = ()) ->
     return order
 
 
+def rebuilt(node: Tensor, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Tensor:
+    """`node` on other operands of the same shapes, for passes that need no shape rule run again."""
+    return Tensor(node.op, tuple(operands), attrs, node.shape, node.dtype)
+
+
 class Graph:
     """A pure function from `inputs` to `outputs`."""
 

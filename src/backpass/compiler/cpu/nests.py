@@ -148,7 +148,7 @@ class LoopNest:
         totals = self._reduce(block)
         if self.kernel.inner is not None:
             self._store_folded(block, totals)
-        elif stores_inline(self.kernel, len(totals)):
+        elif stores_inline(len(totals), costs.store_cycles_a_vector(self.kernel)):
             for (row, column), total in totals.items():
                 self._store(self._point(block, row, column, {}), total)
         else:

@@ -14,9 +14,6 @@ SCRATCH_BYTES = 2048
 MOST_TILE_ROWS = 16
 _MOST_INLINE_CYCLES = 100.0
 """A tile's stores are written out once for each accumulator up to this cost, else as a loop."""
-_CODE_SIZE_WEIGHT = 1.0
-
-_ROW_START = 1.0
 _FMA_LATENCY = 4
 _HELD_IN_CACHE = 192 * 1024
 
@@ -37,12 +34,8 @@ class Tile:
     """Partial sums for each output, where there are too few outputs to hide an addition's delay."""
 
 
-def stores_inline(kernel: Kernel, accumulators: int) -> bool:
-    return accumulators <= 2 or accumulators * _store_cycles(kernel) <= _MOST_INLINE_CYCLES
-
-
-def _store_cycles(kernel: Kernel) -> float:
-    return costs.expr_cycles(kernel.store_exprs()) + costs.STORE * len(kernel.stores)
+def stores_inline(accumulators: int, store_cycles: float) -> bool:
+    return accumulators <= 2 or accumulators * store_cycles <= _MOST_INLINE_CYCLES
 
 
 def choose_tile(
@@ -89,7 +82,7 @@ class _TileSearch:
         )
         self._lanes = lanes
         self._loads = loads_in(kernel.term_exprs())
-        self._store_cycles = _store_cycles(kernel)
+        self._store_cycles = costs.store_cycles_a_vector(kernel)
         self._streams = sum(
             len(access.axes) == kernel.rank
             for access in loads_in(kernel.store_exprs()) + kernel.writes()
@@ -137,7 +130,7 @@ class _TileSearch:
             for width, column_count in column_tiles.items():
                 size = height * width
                 total += repeats * row_count * column_count * self._one_tile(axis, height, width)
-                total += _CODE_SIZE_WEIGHT * (8 + size)
+                total += 8 + size  # Each kind of tile is more code to compile and to fetch.
         return total
 
     def _one_tile(self, axis: int | None, rows: int, columns: int) -> float:
@@ -155,10 +148,10 @@ class _TileSearch:
         stores = size * self._store_cycles
         if kernel.inner is not None:
             stores = 1.5 * size + rows + 6
-        elif size > 2 and size * self._store_cycles > _MOST_INLINE_CYCLES:
+        elif not stores_inline(size, self._store_cycles):
             stores += 1.5 * size + 2 * rows
         # Each row of each array that the stores touch is one more stream for the prefetchers.
-        return reduction + stores + 8 + _ROW_START * rows * self._streams
+        return reduction + stores + 8 + rows * self._streams
 
     def rows_outermost(self, axis: int | None) -> bool:
         """Walk along rows, as memory does, unless that rereads an operand too large to cache."""
