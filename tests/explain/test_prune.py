@@ -91,3 +91,12 @@ def test_what_cannot_be_done_is_refused(rng, loan_model, loans):
         explain.prune(wide, x, y, method="surgeon")
     with pytest.raises(bp.DataError, match="none for 'granted'"):
         explain.prune(loan_model, loans.drop("granted"))
+
+
+def test_the_default_adult_model_shrinks_although_it_learned_narrow_steps(data_dir):
+    # Single values of capital gain decide the answer, which takes as many ramps as the teacher has.
+    table = data_dir / "adult/adult-train.csv"
+    pruned = explain.prune(bp.Classifier().fit(table, "income"), table)
+    assert pruned.distilled
+    assert pruned.after.bytes < pruned.before.bytes / 4
+    assert pruned.after.score >= pruned.before.score - 0.005

@@ -20,7 +20,8 @@ from backpass.tasks.table.features import Features
 from backpass.tasks.table.networks import Single, TableNetwork, dense_network
 from backpass.train.trainer import Trainer
 
-_RAMPS = 8
+_RAMPS = 32
+"""As many as the default model has. With fewer, a student cannot copy its narrow steps."""
 _MOST_RAMPS = 256
 
 
