@@ -10,9 +10,9 @@ Job = Callable[[int], object]  # Does its work (an epoch, a prediction) this man
 _jobs: dict[str, tuple[Job, int]] = {}
 
 
-def _seconds(job: Job, repeats: int) -> float:
+def seconds(function: Callable[..., object], *arguments: object) -> float:
     start = time.perf_counter()
-    job(repeats)
+    function(*arguments)
     return time.perf_counter() - start
 
 
@@ -22,16 +22,16 @@ def prepare(factory: str, *arguments: object) -> float | None:
     if job is None:
         return None
     _jobs[factory] = job, 1
-    return _seconds(job, 1)
+    return seconds(job, 1)
 
 
 def take_turn(factory: str, duration: float) -> float:
     """Seconds for one repeat, from a call that lasts about `duration` or longer."""
     job, repeats = _jobs[factory]
-    while (seconds := _seconds(job, repeats)) < duration / 2:
-        repeats = round(repeats * duration / seconds)
+    while (taken := seconds(job, repeats)) < duration / 2:
+        repeats = round(repeats * duration / taken)
     _jobs[factory] = job, repeats
-    return seconds / repeats
+    return taken / repeats
 
 
 def span(factory: str, repeats: int) -> tuple[float, float]:

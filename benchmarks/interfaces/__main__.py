@@ -1,0 +1,99 @@
+"""Time each interface on a small input and one ten times larger, beside its usual alternative.
+
+Cold and warm are the first call in a new process, with the code cache empty and full. Again is the
+best of the calls that follow. Memory is what the first call adds, or all of a command's.
+"""
+
+import importlib
+import pkgutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.interfaces import jobs
+from benchmarks.interfaces.job import Case, Job
+from benchmarks.results import Record, Results, make_parser, print_table
+from benchmarks.workers import ALL_CORES, Worker
+
+GROWTH = 10
+SIDES = ("backpass", "usual")
+HEADER = [
+    *("Job", "Size", "Cold, ms", "Warm", "Again", "Usual: first", "Again"),
+    *("Speed-up: cold", "Warm", "Again", "Growth", "MiB", "Usual MiB"),
+]
+
+
+def find_jobs(words: list[str]) -> Iterator[tuple[str, str, Job]]:
+    """The title, module and job of each whose title, such as `tables: read CSV`, has a word."""
+    for found in pkgutil.iter_modules(jobs.__path__):
+        module = importlib.import_module(f"{jobs.__name__}.{found.name}")
+        for job in module.JOBS:
+            title = f"{found.name}: {job.name}"
+            if not words or any(word in title for word in words):
+                yield title, module.__name__, job
+
+
+def measure(module: str, job: Job, side: str, case: Case, patience: float) -> Record:
+    work = getattr(job, side)(case)
+
+    def in_new_process(cache: str, patience: float) -> Record:
+        with Worker(ALL_CORES, {"BACKPASS_CACHE_DIR": cache}) as worker:
+            if isinstance(work, list):
+                return worker.call("benchmarks.interfaces.measure:command", work, patience)
+            arguments = module, job.name, side, case, patience
+            return worker.call("benchmarks.interfaces.measure:call", *arguments)
+
+    with tempfile.TemporaryDirectory() as cache:
+        cold = {"cold": in_new_process(cache, 0)["first"]} if side == "backpass" else {}
+        return cold | in_new_process(cache, patience)
+
+
+def cells(records: dict[str, Record], smaller: dict[str, Record]) -> list[str]:
+    ours, usual = records["backpass"], records.get("usual")
+    times = [milliseconds(ours[key]) for key in ("cold", "first", "again")]
+    growth = f"{ours['again'] / smaller['backpass']['again']:.1f}x" if smaller else ""
+    if usual is None:
+        return [*times, *[""] * 5, growth, f"{ours['mib']:.0f}", ""]
+    times += [milliseconds(usual[key]) for key in ("first", "again")]
+    pairs = [("first", "cold"), ("first", "first"), ("again", "again")]
+    ratios = [f"{usual[theirs] / ours[own]:.2f}x" for theirs, own in pairs]
+    return [*times, *ratios, growth, f"{ours['mib']:.0f}", f"{usual['mib']:.0f}"]
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{1000 * seconds:,.0f}" if seconds >= 0.1 else f"{1000 * seconds:.3g}"
+
+
+def main() -> None:
+    parser = make_parser(__doc__, SIDES)
+    parser.add_argument("words", nargs="*", help="run the jobs with one of these in their title")
+    parser.add_argument("--list", action="store_true", help="only print the titles")
+    parser.add_argument("--seed", type=int, default=0, help="decides every input")
+    parser.add_argument("--inputs", type=Path, metavar="FOLDER", help="keep the inputs for reuse")
+    parser.add_argument("--patience", type=float, default=0.3, help="seconds of later calls")
+    options = parser.parse_args()
+    chosen = list(find_jobs(options.words))
+    if options.list or not chosen:
+        print(*(title for title, _, _ in chosen or find_jobs([])), sep="\n")
+        return
+
+    results, rows = Results(options.results), []
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (options.inputs or Path(scratch)).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        for title, module, job in chosen:
+            print(title, file=sys.stderr)
+            smaller: dict[str, Record] = {}
+            for size in (job.size, GROWTH * job.size):
+                case, key = Case(size, options.seed, folder), f"{title}, {size}, {options.seed}"
+                for side in (side for side in options.contenders if getattr(job, side)):
+                    results.add(key, side, measure(module, job, side, case, options.patience))
+                if "backpass" in (records := results.of(key)):
+                    rows.append(["" if smaller else title, f"{size:,}", *cells(records, smaller)])
+                    smaller = records
+    print_table(HEADER, rows)
+
+
+if __name__ == "__main__":
+    main()
