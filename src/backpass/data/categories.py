@@ -59,8 +59,12 @@ def case_matters(cells: pl.Series) -> bool:
 def number_cells(cells: pl.Series, known: Sequence[str], keep_case: bool) -> NDArray[np.int32]:
     """Each cell's position in `known`, or UNKNOWN."""
     cells = cells.cast(pl.String).fill_null(GAP)
-    distinct = cells.unique()
     spellings = pl.Series(known, dtype=pl.String)
+    if len(set(known)) == len(known):
+        exact = cells.cast(pl.Enum(spellings), strict=False)
+        if not exact.has_nulls():
+            return exact.to_physical().to_numpy().astype(np.int32)
+    distinct = cells.unique()
     positions = _look_up(distinct, spellings)
     if positions.has_nulls():
         keys, known_keys = category_keys(distinct, keep_case), category_keys(spellings, keep_case)

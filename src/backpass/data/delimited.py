@@ -212,7 +212,7 @@ def _parse_with_floats(
 ) -> pl.DataFrame | None:
     types = {str(at): pl.Float64() if at in floats else pl.String() for at in range(width)}
     try:
-        cells = pl.read_csv(data, has_header=False, separator=separator, schema=types)
+        cells = pl.read_csv(data, has_header=False, separator=separator, schema=types).rechunk()
     except pl.exceptions.PolarsError:
         return None
     return cells if all(math.isfinite(cells.to_series(at).sum()) for at in floats) else None

@@ -68,12 +68,15 @@ class ClassColumn:
         cells = table.column(name)
         # As text of the training type, so that float32 0.1 is spelled the same on both sides.
         known = pl.Series(self.labels.tolist() if self.labels.dtype.kind in "OU" else self.labels)
-        labels = number_cells(cells, known.cast(pl.String).to_list(), self.keep_case)
+        spellings = known.cast(pl.String).to_list()
+        labels = number_cells(cells, spellings, self.keep_case)
         present = cells.is_not_null().to_numpy().copy()
         if cells.dtype == pl.String:
-            unknown = np.flatnonzero(labels == UNKNOWN)
-            present[unknown] = ~category_keys(cells.gather(unknown)).is_in(GAP_WORDS).to_numpy()
-            present &= (cells.str.strip_chars() != GAP).fill_null(False).to_numpy()
+            if len(unknown := np.flatnonzero(labels == UNKNOWN)):
+                present[unknown] = ~category_keys(cells.gather(unknown)).is_in(GAP_WORDS).to_numpy()
+            # A blank matches a class such as NA, when a reader may have emptied that.
+            if any(label.strip().lower().rstrip(".") in GAP_WORDS for label in spellings):
+                present &= (cells.str.strip_chars() != GAP).fill_null(False).to_numpy()
         return labels, present
 
 
