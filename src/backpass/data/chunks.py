@@ -34,8 +34,9 @@ SIZES = Sizes()
 """The largest table that is read whole, the size of a chunk, and that of a stream's sample."""
 
 Marks: TypeAlias = Mapping[str, str]
-"""Columns that are known to hold plain numbers, with their decimal marks. A reader may give them
-as floats wherever a chunk bears that out, which is quicker than text."""
+"""Columns that are known to hold plain numbers, with their decimal marks or `WHOLE`. A reader may
+give them as numbers wherever a chunk bears that out, which is quicker than text."""
+WHOLE = ""
 Reader: TypeAlias = Callable[[Marks], Table]
 """A chunk that has been found but not yet parsed."""
 

@@ -72,12 +72,13 @@ class NumberColumn:
         return reading
 
     def as_it_stands(self, table: Table, name: str) -> pl.Series | None:
-        """Finite floats need no reading, whose many small steps add up over a stream's chunks."""
+        """Finite numbers need no reading, whose many small steps add up over a stream's chunks."""
         cells = table.column(name)
         is_plain = self.unit is None and table.spelled_earlier(name) in (None, self.decimal)
-        return (
-            cells if is_plain and cells.dtype == pl.Float64 and math.isfinite(cells.sum()) else None
-        )
+        if not (is_plain and cells.dtype.is_numeric()):
+            return None
+        floats = cells.cast(pl.Float64)
+        return floats if math.isfinite(floats.sum()) else None
 
     def _unit_in(self, table: Table, name: str, reading: Reading) -> str | None:
         if self.unit is None:

@@ -6,7 +6,7 @@ import io
 import math
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Mapping
 
 import chardet
 import numpy as np
@@ -22,8 +22,10 @@ BLANKS = " "
 SAMPLE_LINES = 200
 SAMPLE_BYTES = 1 << 20
 BLOCK_BYTES = 1 << 18  # Small enough for the masks of a block to stay in cache.
-QUOTE, NEWLINE = ord('"'), ord("\n")
+QUOTE, NEWLINE, ZERO = ord('"'), ord("\n"), ord("0")
 NUMBERS_AND_BLANKS = re.compile(r" *[-+]?\d+([.,]\d+)?( +[-+]?\d+([.,]\d+)?)+ *")
+
+Types = Mapping[int, pl.DataType]
 
 
 def read_delimited(data: bytes, source: str) -> Grid:
@@ -41,14 +43,14 @@ def split_rows(
     notes: tuple[str, ...],
     first_line: int = 1,
     width: int = 0,
-    floats: Collection[int] = (),
+    numbers: Types | None = None,
 ) -> Grid:
     """The grid of whole lines of UTF-8, which is at least `width` wide.
 
-    The columns at `floats` are parsed as numbers if they all hold nothing but finite ones.
+    The columns in `numbers` may get their types, if that loses nothing and all are finite.
     """
-    is_plain = bool(floats) and separator != BLANKS and b'"' not in data
-    cells = _parse_with_floats(data, separator, width, floats) if is_plain else None
+    is_plain = separator != BLANKS and b'"' not in data
+    cells = _parse_numbers(data, separator, width, numbers) if numbers and is_plain else None
     if cells is not None and _rows_are_full(data, separator, cells):
         lines, lengths = np.arange(cells.height) + first_line, np.full(cells.height, width)
         return Grid(source, "text", cells, lines, lengths, separator, notes)
@@ -62,10 +64,10 @@ def split_rows(
     if separator == "\t":
         data, lengths = _without_padding_tabs(data, lengths)
 
-    if not (floats and (lengths == width).all()):
+    if not (numbers and (lengths == width).all()):
         cells = None
     elif not is_plain:
-        cells = _parse_with_floats(data, separator, width, floats)
+        cells = _parse_numbers(data, separator, width, numbers)
     if cells is None:
         cells = _parse(data, separator, lengths, width)
     return Grid(source, "text", cells, lines + (first_line - 1), lengths, separator, notes)
@@ -207,15 +209,28 @@ def _without_padding_tabs(
     return (merged, merged_lengths) if len(widths) == 1 else (data, lengths)
 
 
-def _parse_with_floats(
-    data: bytes, separator: str, width: int, floats: Collection[int]
-) -> pl.DataFrame | None:
-    types = {str(at): pl.Float64() if at in floats else pl.String() for at in range(width)}
+def _parse_numbers(data: bytes, separator: str, width: int, numbers: Types) -> pl.DataFrame | None:
+    if pl.Int64 in numbers.values() and _has_leading_zeros(data, separator):
+        numbers = {at: dtype for at, dtype in numbers.items() if dtype != pl.Int64}
+    types = {str(at): numbers.get(at, pl.String()) for at in range(width)}
     try:
         cells = pl.read_csv(data, has_header=False, separator=separator, schema=types).rechunk()
     except pl.exceptions.PolarsError:
         return None
-    return cells if all(math.isfinite(cells.to_series(at).sum()) for at in floats) else None
+    return cells if all(math.isfinite(cells.to_series(at).sum()) for at in numbers) else None
+
+
+def _has_leading_zeros(data: bytes, separator: str) -> bool:
+    """Whether a cell may be a code such as 007, which a whole number would not keep."""
+    characters = np.frombuffer(data, np.uint8)
+    for start in range(0, len(data), BLOCK_BYTES):
+        block = characters[start : start + BLOCK_BYTES + 2]
+        before, is_digit = block[:-2], block[2:] - ZERO < 10
+        # Below the quotation mark are only blanks, line ends and the exclamation mark.
+        opens_cell = (before == ord(separator)) | (before <= QUOTE)
+        if (opens_cell & (block[1:-1] == ZERO) & is_digit).any():
+            return True
+    return data.startswith(b"0") and data[1:2].isdigit()
 
 
 def _parse(data: bytes, separator: str, lengths: NDArray[np.int64], width: int) -> pl.DataFrame:

@@ -42,6 +42,10 @@ def name_words(name: str) -> str:
     return re.sub(r"[\s_.:-]+", " ", spaced).strip().lower()
 
 
+def names_identifier(name: str) -> bool:
+    return IDENTIFIER_NAME.fullmatch(name_words(name)) is not None
+
+
 def holds_dates(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return cells.dtype.is_temporal()
@@ -175,7 +179,7 @@ class Inference:
         return not reading.words and is_whole(reading.values)
 
     def _numbers_or_categories(self, name: str, insist: bool) -> Column:
-        is_identifier = IDENTIFIER_NAME.fullmatch(name_words(name)) is not None
+        is_identifier = names_identifier(name)
         cells = self.table.column(name)
         if is_identifier and not insist and is_whole(best_reading(cells).values):
             return self._categories(name, "as its name marks an identifier")

@@ -134,10 +134,11 @@ def _reading(name: str) -> Iterator[None]:
 
 
 def _blocks(name: str, size: int, unzip: bool = True) -> Iterator[bytes]:
+    """Large blocks run on to a line's end if one is near, which spares cutting them again."""
     with _reading(name), Path(name).expanduser().open("rb") as file:
         is_zipped = unzip and file.peek(len(GZIP_START)).startswith(GZIP_START)
         content = gzip.GzipFile(fileobj=file) if is_zipped else file
-        yield from iter(lambda: content.read(size), b"")
+        yield from iter(lambda: content.read(size) + content.readline(size // 64), b"")
 
 
 def file_content(name: str) -> bytes:

@@ -4,13 +4,14 @@ They are read and written, never mapped: mapped pages would count as the process
 """
 
 import contextlib
+import io
 import os
 import tempfile
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ from numpy.typing import NDArray
 from backpass.data.chunks import frame_of
 from backpass.data.table import Table
 from backpass.errors import DataError
+
+_RAW_TYPES = (pl.Float64, pl.Float32, pl.Int64, pl.Int32)
 
 
 def scratch_folder() -> str:
@@ -53,20 +56,17 @@ class Scratch:
             self._file.flush()
         return start
 
-    def append_frame(self, frame: pl.DataFrame) -> tuple[int, int]:
-        """Returns where its bytes start, and how many they are."""
+    def append(self, parts: Iterable[Any]) -> tuple[int, list[int]]:
+        """Write some buffers end to end. Returns where they start, and their sizes."""
         start = self._file.seek(0, os.SEEK_END)
         with _writing():
-            frame.write_ipc(self._file, compat_level=pl.CompatLevel.oldest())
-        return start, self._file.seek(0, os.SEEK_END) - start
+            sizes = [self._file.write(part) for part in parts]
+            self._file.flush()
+        return start, sizes
 
     def release(self, end: int) -> None:
         """What was first written before `end` may be overwritten."""
         self._released = end
-
-    def read_bytes(self, start: int, size: int) -> bytes:
-        self._file.seek(start)
-        return self._file.read(size)
 
     def read(self, starts: list[int], sizes: list[int]) -> NDArray[np.uint8]:
         """Those stretches of bytes, end to end. Threads may call this at once."""
@@ -89,10 +89,9 @@ def _discard(file: Any) -> None:
 def _writing() -> Iterator[None]:
     try:
         yield
-    except (OSError, pl.exceptions.ComputeError) as error:
-        why = getattr(error, "strerror", None) or error
+    except OSError as error:
         raise DataError(
-            f"Cannot keep the table's rows in {scratch_folder()}: {why}. Set TMPDIR to "
+            f"Cannot keep the table's rows in {scratch_folder()}: {error.strerror}. Set TMPDIR to "
             "a folder with room for 8 to 16 bytes a cell."
         ) from None
 
@@ -114,22 +113,49 @@ class DiskArray:
         return self._file.read(starts, sizes).view(self.dtype)
 
 
+@dataclass(frozen=True)
+class _Waiting:
+    """A chunk's bytes: its lines, each column of `raw` as an array, and then the others."""
+
+    number: int
+    hollow: Table
+    columns: list[str]
+    raw: dict[str, np.dtype[Any]]
+    start: int
+    sizes: list[int]
+
+
 class Spool:
     """Chunks that wait until their columns' meaning is known, so that a source is read once."""
 
     def __init__(self) -> None:
         self.file = Scratch()
-        self._kept: deque[tuple[int, Table, int, int]] = deque()
+        self._kept: deque[_Waiting] = deque()
 
     def add(self, number: int, chunk: Table) -> None:
-        frame = frame_of(chunk).with_columns(pl.Series("line", chunk.lines))
+        frame = frame_of(chunk)
+        # Numbers with no gaps go to the file and back without being copied on the way.
+        arrays = {
+            cells.name: (cells.shrink_dtype() if cells.dtype.is_integer() else cells).to_numpy()
+            for cells in frame
+            if cells.dtype in _RAW_TYPES and not cells.has_nulls()
+        }
+        others = frame.drop(arrays).write_ipc_stream(None, compat_level=pl.CompatLevel.oldest())
+        place = self.file.append([chunk.lines, *arrays.values(), others.getbuffer()])
         hollow = replace(chunk, cells=np.empty((0, 0)), lines=np.empty(0, np.int64))
-        self._kept.append((number, hollow, *self.file.append_frame(frame)))
+        raw = {name: array.dtype for name, array in arrays.items()}
+        self._kept.append(_Waiting(number, hollow, frame.columns, raw, *place))
 
     def drain(self) -> Iterator[tuple[int, Table]]:
         """The chunks in order. Each leaves its room in `file` to others."""
         while self._kept:
-            number, hollow, start, size = self._kept.popleft()
-            frame = pl.read_ipc(self.file.read_bytes(start, size))
-            self.file.release(start + size)
-            yield number, replace(hollow, cells=frame.drop("line"), lines=frame["line"].to_numpy())
+            kept = self._kept.popleft()
+            ends = (kept.start + np.cumsum([0, *kept.sizes])).tolist()
+            places = zip(ends, kept.sizes, strict=False)
+            lines, *arrays, others = (self.file.read([start], [size]) for start, size in places)
+            self.file.release(ends[-1])
+            columns = pl.read_ipc_stream(io.BytesIO(others)).to_dict()
+            for (name, dtype), array in zip(kept.raw.items(), arrays, strict=True):
+                columns[name] = pl.Series(name, array.view(dtype))
+            frame = pl.DataFrame([columns[name] for name in kept.columns])
+            yield kept.number, replace(kept.hollow, cells=frame, lines=lines.view(np.int64))

@@ -13,7 +13,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from backpass.data.chunks import SIZES, Marks, frame_of, join, stack
+from backpass.data.cells import is_gap_word
+from backpass.data.chunks import SIZES, WHOLE, Marks, frame_of, join, stack
+from backpass.data.infer import names_identifier
 from backpass.data.numbers import read_numbers, shown_mark
 from backpass.data.table import Table, Whole
 
@@ -27,24 +29,31 @@ _DIGITS = "[0-9]{4,}|[0-9]{1,2}"
 
 
 def plain_numbers(first: Table, but_for: Collection[str] = ()) -> Marks:
-    """The text columns that start with varied fractions, whose decimal mark is beyond doubt."""
-    marks = {}
-    for name in first.names if first.origin == "text" else ():
-        cells = first.column(name).head(_FIRST_ROWS)
-        if name not in but_for and cells.n_unique() > _FEW and (mark := shown_mark(cells)):
-            reading = read_numbers(cells, mark)
-            has_fractions = (reading.values != reading.values.floor()).any()
-            if has_fractions and not reading.words and reading.units is None:
-                marks[name] = mark
-    return marks
+    """The text columns that start with numbers whose spelling tells nothing more."""
+    names = first.names if first.origin == "text" else ()
+    marks = {name: _mark_of(first.column(name)) for name in names if name not in but_for}
+    return {name: mark for name, mark in marks.items() if mark is not None}
+
+
+def _mark_of(cells: pl.Series) -> str | None:
+    cells = cells.filter(~is_gap_word(cells))
+    for mark, dtype in ((WHOLE, pl.Int64), (".", pl.Float64)):
+        # These can be spelled again just as they were, should they turn out to be labels.
+        if len(cells) and cells.cast(dtype, strict=False).cast(pl.String).equals(cells):
+            return mark
+    if cells.n_unique() <= _FEW or (shown := shown_mark(cells.head(_FIRST_ROWS))) is None:
+        return None
+    reading = read_numbers(cells, shown)
+    has_fractions = (reading.values != reading.values.floor()).any()
+    return shown if has_fractions and not reading.words and reading.units is None else None
 
 
 class _Watch:
-    """What has been seen of one column."""
+    """What has been seen of one column. Numbers are counted only while they are few."""
 
-    def __init__(self, *, is_counted: bool, may_be_labels: bool) -> None:
-        self.counts: list[pl.DataFrame] | None = [] if is_counted else None
-        self._may_be_labels = may_be_labels
+    def __init__(self, *, holds_numbers: bool, may_be_labels: bool) -> None:
+        self.counts: list[pl.DataFrame] | None = []
+        self._holds_numbers, self._may_be_labels = holds_numbers, may_be_labels
         self._values: set[Any] = set()
         self._shapes: set[str] = set()
         self._facts: set[str] = set()
@@ -59,11 +68,18 @@ class _Watch:
             rows += self._first("fraction", cells != cells.floor())
         if self.counts is None and cells.dtype != pl.String:
             return rows
-        frame = cells.alias("spelling").to_frame().with_row_index()
+        cells = cells.alias("spelling")
+        frame = cells.to_frame().with_row_index()
         if self.counts is not None:
-            frame = frame.group_by("spelling").agg(pl.col("index").first(), count=pl.len())
+            counts = cells.value_counts()
+            self._count(counts)
+            if len(counts) <= _FEW and self._values.issuperset(counts["spelling"]):
+                return rows
+            frame = frame[cells.arg_unique()]
             rows += _unseen(frame, self._values)
-            self._count(frame["spelling", "count"].cast({"count": pl.Int64}))
+            is_measure = self._holds_numbers or cells.dtype.is_numeric()
+            if is_measure and len(self._values) >= _FEW and not self._may_be_labels:
+                self.counts = None
         if cells.dtype == pl.String and len(self._shapes) < _FEW:
             spelling = pl.col("spelling")
             odd = frame.filter(spelling.is_not_null() & spelling.cast(int, strict=False).is_null())
@@ -79,10 +95,7 @@ class _Watch:
     def _count(self, counts: pl.DataFrame) -> None:
         assert self.counts is not None
         self.counts.append(counts)
-        measures = "fraction" in self._facts and len(self._values) >= _FEW
-        if measures and not self._may_be_labels:
-            self.counts = None
-        elif sum(map(len, self.counts)) > 2 * MOST_VALUES_COUNTED or len(self.counts) > _FEW:
+        if sum(map(len, self.counts)) > 2 * MOST_VALUES_COUNTED or len(self.counts) > _FEW:
             total = _added(self.counts)
             self.counts = None if total is None else [total]
 
@@ -99,7 +112,7 @@ def _unseen(firsts: pl.DataFrame, seen: set[Any]) -> list[int]:
 
 def _added(counts: Sequence[pl.DataFrame]) -> pl.DataFrame | None:
     stacked = stack(counts).rename({"0": "spelling", "1": "count"})
-    total = stacked.group_by("spelling").agg(pl.col("count").sum())
+    total = stacked.group_by("spelling").agg(pl.col("count").cast(pl.Int64).sum())
     return total if total.height <= MOST_VALUES_COUNTED else None
 
 
@@ -112,7 +125,9 @@ class Survey:
         fewest, most = SIZES.sample_rows
         self._size = min(max(SIZES.sample_cells // len(first.names), fewest), most)
         self._watches = {
-            name: _Watch(is_counted=name not in marks, may_be_labels=name in labels)
+            name: _Watch(
+                holds_numbers=name in marks, may_be_labels=name in labels or names_identifier(name)
+            )
             for name in first.names
         }
         self._notes = dict.fromkeys(first.notes)
@@ -163,7 +178,7 @@ class Survey:
         columns = frame_of(part).get_columns()
         for name, mark in self._marks.items():
             cells = columns[part.positions[name]]
-            if mark != "." and cells.dtype != pl.String:
+            if mark == "," and cells.dtype != pl.String:
                 text = cells.cast(pl.String).str.replace(".", mark, literal=True)
                 columns[part.positions[name]] = text
         return replace(part, cells=pl.DataFrame(columns))
@@ -171,4 +186,4 @@ class Survey:
 
 def _below(limit: float, rows: Table, draws: NDArray[Any]) -> tuple[Table, NDArray[Any]]:
     chosen = draws < limit
-    return (rows, draws) if chosen.all() else (rows.take(chosen), draws[chosen])
+    return (rows, draws) if chosen.all() else (rows.take(np.flatnonzero(chosen)), draws[chosen])

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from backpass.data.chunks import SIZES, Marks, Reader, Stream, frame_of
+from backpass.data.chunks import SIZES, WHOLE, Marks, Reader, Stream, frame_of
 from backpass.data.delimited import (
     BLANKS,
     NEWLINE,
@@ -31,6 +31,7 @@ from backpass.errors import DataError
 
 _MOST_BLOCKS_A_ROW = 16
 _LINES_AT_THE_ENDS = 4000
+_TYPES = {".": pl.Float64(), WHOLE: pl.Int64()}
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,20 @@ def stream_text(
             total, count = total + float(values.sum()), count + values.count()
         return total, count
 
+    awkward: set[str] = set()  # One gap written as a word makes Polars refuse a whole chunk.
+
     def read(piece: _Piece, marks: Marks) -> Table:
-        chunk = _parse(piece, source, layout, {} if piece.is_last else marks)
+        direct = {name: mark for name, mark in marks.items() if name not in awkward}
+        chunk = _parse(piece, source, layout, {} if piece.is_last else direct)
         if piece.is_last:
             refuse_totals(chunk, functools.partial(sum_before, piece.first_line))
-        return _with_floats(chunk, marks)
+        columns = frame_of(chunk).get_columns()
+        for name, mark in marks.items():
+            if (cells := columns[chunk.positions[name]]).dtype == pl.String:
+                columns[chunk.positions[name]] = _as_numbers(cells, mark)
+                if name in direct and mark in _TYPES and _cast(cells, mark) is None:
+                    awkward.add(name)
+        return replace(chunk, cells=pl.DataFrame(columns))
 
     if top.is_last:
         refuse_totals(first)
@@ -83,24 +93,27 @@ def stream_text(
 
 def _parse(piece: _Piece, source: str, layout: Layout, marks: Marks) -> Table:
     places = zip(layout.kept, layout.names, strict=True)
-    floats = {at for at, name in places if marks.get(name) == "."}
+    numbers = {at: _TYPES[marks[name]] for at, name in places if marks.get(name) in _TYPES}
     notes = encoding_notes(piece.encoding)
     grid = split_rows(
-        piece.data, source, piece.separator, notes, piece.first_line, layout.widest, floats
+        piece.data, source, piece.separator, notes, piece.first_line, layout.widest, numbers
     )
     return layout.cut(replace(grid, is_chunk=True))
 
 
-def _with_floats(chunk: Table, marks: Marks) -> Table:
-    """Text stays text unless every cell of the column is a plain, finite number or a gap."""
-    columns = frame_of(chunk).get_columns()
-    for name, mark in marks.items():
-        cells = columns[chunk.positions[name]]
-        if cells.dtype == pl.String:
-            reading = read_numbers(cells, mark)
-            if not reading.words and reading.units is None and reading.values.is_finite().all():
-                columns[chunk.positions[name]] = reading.values.alias(cells.name)
-    return replace(chunk, cells=pl.DataFrame(columns))
+def _as_numbers(cells: pl.Series, mark: str) -> pl.Series:
+    """Text stays text unless every cell is a plain, finite number or a gap."""
+    if mark == WHOLE:
+        is_code = cells.str.contains("^ *0[0-9]").any()
+        return cells if is_code or (whole := _cast(cells, mark)) is None else whole
+    reading = read_numbers(cells, mark)
+    is_plain = not reading.words and reading.units is None and reading.values.is_finite().all()
+    return reading.values.alias(cells.name) if is_plain else cells
+
+
+def _cast(cells: pl.Series, mark: str) -> pl.Series | None:
+    values = cells.cast(_TYPES[mark], strict=False)
+    return values if values.null_count() == cells.null_count() else None
 
 
 def _pieces(blocks: Iterator[bytes], source: str) -> Iterator[_Piece]:

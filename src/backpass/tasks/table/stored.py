@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -32,11 +33,11 @@ class Part:
         return functools.reduce(np.logical_xor, (keys >= edge for edge in self.edges))
 
     def __len__(self) -> int:
-        return self._size
+        return int(self.rows_by_run.sum())
 
     @functools.cached_property
-    def _size(self) -> int:
-        return self.store.count(self)
+    def rows_by_run(self) -> NDArray:
+        return self.store.count_by_run(self)
 
     def split_at(self, key: float) -> tuple[Part, Part]:
         """The rows below a key that this part holds, and the others."""
@@ -63,6 +64,11 @@ class _Block(NamedTuple):
     keys_at: int
 
     @property
+    def firsts(self) -> NDArray:
+        """The row with which each of its runs starts."""
+        return np.arange(0, self.length, _RUN)
+
+    @property
     def as_one_run(self) -> tuple[NDArray, NDArray]:
         return np.array([0]), np.array([self.length])
 
@@ -76,8 +82,9 @@ class Store:
     def __init__(self, example: Encoded, file: Scratch, seed: int, ranks: Ranks) -> None:
         self._seed, self._ranks = seed, ranks
         fields = [(f"f{at}", x.dtype, x.shape[1:]) for at, x in enumerate(_fields(example))]
-        self._rows = DiskArray(np.dtype(fields, align=True), file)
+        self._rows = DiskArray(np.dtype([*fields, ("key", np.float64)], align=True), file)
         self._keys = DiskArray(np.dtype(np.float64), file)
+        """A second copy, by which a part is counted without reading the rows."""
         self._blocks: list[_Block] = []
 
     @property
@@ -86,29 +93,33 @@ class Store:
 
     def add(self, number: int, data: Encoded, keys: NDArray) -> None:
         places = np.random.default_rng([self._seed, number]).permutation(len(keys))
-        rows, shuffled = np.empty(len(keys), self._rows.dtype), np.empty(len(keys))
-        for at, values in enumerate(_fields(data)):
-            rows[f"f{at}"][places] = values
-        shuffled[places] = keys
-        addresses = self._rows.write(rows), self._keys.write(shuffled)
+        rows = np.empty(len(keys), self._rows.dtype)
+        for name, values in zip(rows.dtype.names or (), [*_fields(data), keys], strict=True):
+            rows[name][places] = values
+        addresses = self._rows.write(rows), self._keys.write(rows["key"].copy())
         self._blocks.append(_Block(number, len(keys), *addresses))
 
-    def count(self, part: Part) -> int:
-        return sum(self._ranks.gather(sum(len(rows) for _, rows in self._find(part))))
+    def count_by_run(self, part: Part) -> NDArray:
+        """How many rows of each run, on any rank, are in a part."""
+        own = [
+            (block.number, np.add.reduceat(is_held, block.firsts, dtype=np.int32))
+            for block, is_held in self._find(part)
+        ]
+        everyone = dict(itertools.chain(*self._ranks.gather(own)))
+        return np.concatenate([everyone[number] for number in sorted(everyone)])
 
     def scan(self, part: Part) -> Iterator[tuple[int, Encoded]]:
         """This rank's rows of a part, by chunk."""
-        for block, rows in self._find(part):
+        for block, is_held in self._find(part):
+            rows = np.flatnonzero(is_held)
             if len(rows) > _SHARE_WORTH_READING_THROUGH * block.length:
-                yield block.number, self._read(block.rows_at, *block.as_one_run, rows)
+                yield block.number, self._read(part, block.rows_at, *block.as_one_run)
             elif len(rows):
-                each = np.arange(len(rows))
-                yield block.number, self._read(block.rows_at, rows, np.ones_like(rows), each)
+                yield block.number, self._read(part, block.rows_at, rows, np.ones_like(rows))
 
     def _find(self, part: Part) -> Iterator[tuple[_Block, NDArray]]:
         for block in self._blocks:
-            keys = self._keys.read(block.keys_at, *block.as_one_run)
-            yield block, np.flatnonzero(part.holds(keys))
+            yield block, part.holds(self._keys.read(block.keys_at, *block.as_one_run))
 
     def epoch(self, part: Part, rows_at_once: int, rng: np.random.Generator) -> Iterator[Draw]:
         """Every row of a part once, in rounds that each draw evenly on the whole table.
@@ -120,36 +131,30 @@ class Store:
         rounds = -(-count // max(rows_at_once // _RUN, 1))
         stretches = np.arange(-(-count // rounds) * rounds).reshape(-1, rounds)
         for column in rng.permuted(stretches, axis=1).T:
-            draw = self._draw(part, self._runs[column[column < count]])
-            if draw.total:
-                yield draw
+            chosen = column[column < count]
+            if len(chosen := chosen[part.rows_by_run[chosen] > 0]):
+                yield self._draw(part, self._runs[chosen], part.rows_by_run[chosen])
 
     @functools.cached_property
     def _runs(self) -> NDArray:
-        """For each run in the table's order: its rank, block's addresses, first row and length."""
+        """For each run in the table's order: its rank, block's address, first row and length."""
         runs, everyone = [], enumerate(self._ranks.gather(self._blocks))
         for block, rank in sorted((block, rank) for rank, own in everyone for block in own):
-            firsts = np.arange(0, block.length, _RUN)
-            lengths = np.minimum(block.length - firsts, _RUN)
-            columns = np.broadcast_arrays(rank, block.rows_at, block.keys_at, firsts, lengths)
-            runs.append(np.stack(columns, 1))
+            lengths = np.diff(block.firsts, append=block.length)
+            runs.append(
+                np.stack(np.broadcast_arrays(rank, block.rows_at, block.firsts, lengths), 1)
+            )
         return np.concatenate(runs)
 
-    def _draw(self, part: Part, runs: NDArray) -> Draw:
-        own, all_lengths = runs[:, 0] == self._ranks.rank, runs[:, -1]
-        _, rows_at, keys_at, firsts, lengths = runs[own].T
-        is_held = part.holds(self._keys.read(keys_at, firsts, lengths))
-        places = np.flatnonzero(own.repeat(all_lengths))[is_held]
-        held_anywhere = np.zeros(all_lengths.sum(), np.int32)
-        held_anywhere[places] = 1
-        self._ranks.add_up(held_anywhere)
-        numbers = held_anywhere.cumsum()
-        read = functools.partial(self._read, rows_at, firsts, lengths, np.flatnonzero(is_held))
-        return Draw(int(numbers[-1]), numbers[places] - 1, read)
+    def _draw(self, part: Part, runs: NDArray, held: NDArray) -> Draw:
+        own = runs[:, 0] == self._ranks.rank
+        read = functools.partial(self._read, part, *runs[own, 1:].T)
+        return Draw(int(held.sum()), np.flatnonzero(own.repeat(held)), read)
 
-    def _read(self, blocks: Any, firsts: NDArray, lengths: NDArray, chosen: NDArray) -> Encoded:
+    def _read(self, part: Part, blocks: Any, firsts: NDArray, lengths: NDArray) -> Encoded:
         rows = self._rows.read(blocks, firsts, lengths)
-        return _from_fields([rows[name][chosen] for name in rows.dtype.names or ()])
+        held = np.flatnonzero(part.holds(rows["key"]))
+        return _from_fields([rows[name][held] for name in (rows.dtype.names or ())[:-1]])
 
 
 def _fields(data: Encoded) -> list[NDArray]:
