@@ -2,6 +2,7 @@
 
 Cold and warm are the first call in a new process, with the code cache empty and full. Again is the
 best of the calls that follow. Memory is what the first call adds, or all of a command's.
+The alternative gets the better of one core and all.
 """
 
 import importlib
@@ -37,16 +38,19 @@ def find_jobs(words: list[str]) -> Iterator[tuple[str, str, Job]]:
 def measure(module: str, job: Job, side: str, case: Case, patience: float) -> Record:
     work = getattr(job, side)(case)
 
-    def in_new_process(cache: str, patience: float) -> Record:
-        with Worker(ALL_CORES, {"BACKPASS_CACHE_DIR": cache}) as worker:
+    def in_new_process(cores: int, patience: float) -> Record:
+        with Worker(cores, {"BACKPASS_CACHE_DIR": cache}) as worker:
             if isinstance(work, list):
                 return worker.call("benchmarks.interfaces.measure:command", work, patience)
             arguments = module, job.name, side, case, patience
             return worker.call("benchmarks.interfaces.measure:call", *arguments)
 
     with tempfile.TemporaryDirectory() as cache:
-        cold = {"cold": in_new_process(cache, 0)["first"]} if side == "backpass" else {}
-        return cold | in_new_process(cache, patience)
+        if side == "backpass":
+            cold = in_new_process(ALL_CORES, 0)["first"]
+            return {"cold": cold, **in_new_process(ALL_CORES, patience)}
+        tries = [in_new_process(cores, patience) for cores in {1, ALL_CORES}]
+        return {key: min(each[key] for each in tries) for key in tries[0]}
 
 
 def cells(records: dict[str, Record], smaller: dict[str, Record]) -> list[str]:
