@@ -25,7 +25,7 @@ def test_importing_the_layers_brings_all_that_training_needs_and_no_more():
 
 def test_any_part_of_the_graph_package_registers_every_operation():
     parts = {x.name for x in pkgutil.iter_modules(graph.__path__, "backpass.graph.")}
-    without_operations = {"backpass.graph.checking", "backpass.graph.differentiate"}
+    without_operations = {f"backpass.graph.{x}" for x in ("checking", "differentiate", "pairing")}
     assert parts - without_operations <= modules_after("import backpass.graph.tensor")
 
 

@@ -14,6 +14,7 @@ from backpass.errors import (
     DivergenceError,
     ExportError,
     GradientError,
+    IndexRangeError,
     ModelFileError,
     SettingError,
     ShapeError,
@@ -47,6 +48,7 @@ from backpass.graph.elementwise import (
 )
 from backpass.graph.fixed_point import fixed_point
 from backpass.graph.functions import (
+    arange,
     argmax,
     concatenate,
     full,
@@ -56,19 +58,21 @@ from backpass.graph.functions import (
     min,
     ones_like,
     softmax,
+    split,
     stack,
     std,
     var,
     zeros_like,
 )
 from backpass.graph.indexing import one_hot, scatter_add, take, take_along_axis
-from backpass.graph.random import is_training, random_uniform
+from backpass.graph.random import is_training, random_normal, random_uniform
 from backpass.graph.reductions import einsum, matmul, max, sum
 from backpass.graph.scan import scan
-from backpass.graph.tensor import Tensor
+from backpass.graph.tensor import OPERATIONS, Tensor
 from backpass.graph.trace import setting
 from backpass.graph.views import broadcast_to, expand_dims, pad, reshape, squeeze, transpose
 from backpass.graph.windows import windows
+from backpass.habits import FUNCTION_HABITS, no_attribute
 from backpass.nn.activations import gelu, leaky_relu, relu, selu, sigmoid, softplus
 from backpass.tasks.saving import export_onnx, load, save
 from backpass.train import samplers
@@ -100,7 +104,8 @@ _LAZY = {
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
-        raise AttributeError(f"module 'backpass' has no attribute {name!r}")
+        in_numpy = {each: f"NumPy's {each} works on traced values too." for each in OPERATIONS}
+        raise no_attribute("backpass", name, in_numpy | FUNCTION_HABITS)
     return getattr(importlib.import_module(_LAZY[name]), name)
 
 
@@ -115,6 +120,7 @@ __all__ = [
     "FittedModel",
     "GradientError",
     "History",
+    "IndexRangeError",
     "ModelFileError",
     "Query",
     "Regressor",
@@ -125,6 +131,7 @@ __all__ = [
     "Trainer",
     "abs",
     "adapt",
+    "arange",
     "argmax",
     "broadcast_to",
     "check_gradient",
@@ -171,6 +178,7 @@ __all__ = [
     "optim",
     "pad",
     "power",
+    "random_normal",
     "random_uniform",
     "relu",
     "reshape",
@@ -186,6 +194,7 @@ __all__ = [
     "sin",
     "softmax",
     "softplus",
+    "split",
     "sqrt",
     "square",
     "squeeze",

@@ -9,6 +9,10 @@ class DataError(BackpassError, ValueError):
     """Data that cannot be read or trained on as it stands."""
 
 
+class IndexRangeError(DataError, IndexError):
+    """An index in the data, such as an embedding's, that has no entry."""
+
+
 class ShapeError(BackpassError, ValueError):
     """Arrays whose shapes do not fit together."""
 

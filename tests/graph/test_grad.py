@@ -166,3 +166,38 @@ def test_a_pandas_series_may_stand_left_of_a_traced_value():
     assert_allclose(bp.grad(lambda w: ((y - w) ** 2).sum())(np.zeros(3)), -2 * y)
     with pytest.raises(bp.TraceError, match="to_numpy"):
         bp.grad(lambda w: (pd.DataFrame(np.eye(3)) @ w).sum())(np.zeros(3))
+
+
+def test_a_penalty_on_the_values_of_parameters_has_a_gradient():
+    model = nn.Dense(2, 3).initialize(0)
+    penalty = bp.grad(lambda model: sum((p.value**2).sum() for p in model.parameters().values()))
+    assert_allclose(penalty(model)["weight"], 2 * model.weight)
+    model.parameters()["bias"].value -= 1
+    assert model.bias.tolist() == [-1, -1, -1]
+
+
+def test_running_products_have_a_gradient_at_zero():
+    slopes = bp.jit(bp.grad(lambda x: x.prod() + x.cumsum().sum()))(np.array([2.0, 0, 3]))
+    assert slopes.tolist() == [3, 8, 1]
+
+
+class TestOutputsAgainstTargets:
+    @pytest.mark.parametrize("compile", [bp.jit, lambda function: function])
+    @pytest.mark.parametrize(
+        "errors",
+        [
+            lambda out, y: out - y,
+            lambda out, y: y * bp.tanh(out),
+            lambda out, y: out[:, 0] - y[:, None] * 2,
+        ],
+    )
+    def test_a_column_never_meets_a_vector(self, errors, compile):
+        gradient = compile(bp.grad(lambda model, x, y: errors(model(x), y).mean()))
+        with pytest.raises(bp.ShapeError, match=r"\(4,\) and \(4, 1\)"):
+            gradient(nn.Dense(2, 1).initialize(0), np.ones((4, 2)), np.ones(4))
+
+    def test_pairs_on_purpose_and_square_batches_are_let_through(self, rng):
+        model = nn.Sequential(nn.LayerNorm(4), nn.Dense(4, 1)).initialize(0).freeze("0")
+        x, y = rng.normal(size=(4, 4)), rng.normal(size=4)
+        assert bp.grad(lambda model: (model(x) - y[None]).mean())(model)["1.bias"] == 1
+        assert_allclose(bp.grad(lambda column: (column * y).sum())(x[:, :1]), y.sum())

@@ -70,6 +70,22 @@ EXPRESSIONS = [
     lambda x: np.diff(np.diff(x), 2, axis=1),
     lambda x: np.hstack([np.hstack([x, x]).ravel(), 1.0, x.sum()]),
     lambda x: np.vstack([x[0], x[1, 0], np.ones(5)]),
+    lambda x: np.argmin((x > 0).astype(np.uint8), 1) + (x > 0).argmin(1),
+    lambda x: x.var(1, ddof=1) + np.std(x, ddof=2),
+    lambda x: np.arctanh(x / 9) + np.ceil(x) + np.round(np.floor(4 * x) / 2) + x.round(),
+    lambda x: np.isfinite(np.where(x > 1, np.nan, x)) ^ np.isinf(np.where(x < 0, -np.inf, x)),
+    lambda x: np.logical_or(np.logical_and(x > 0, x[0]), np.logical_not(x > -1)),
+    lambda x: (x > 1).any(1) ^ np.all(x > -1, 1) ^ np.any(x),
+    lambda x: x.cumsum(1) + np.cumprod(x, -1) + np.cumsum(x).reshape(x.shape),
+    lambda x: np.prod(x, (0, 2), keepdims=True) + x.prod(0) + x.prod(),
+    lambda x: (x > 0).cumsum(0),
+    lambda x: np.concatenate([*np.split(x, 2, 1)[::-1], *np.split(x, [1, -1], -2)[::2]], 1),
+    lambda x: np.moveaxis(x, 0, -1).mT.copy(),
+    lambda x: np.flip(x) + np.flip(x, 1) + np.roll(x, 7) + np.roll(x, -2, 1) + np.roll(x, 5, 2),
+    lambda x: np.repeat(x, 2, 1) + np.tile(x, (2, 1)) + x.repeat(2).reshape(3, 8, 5),
+    lambda x: np.tile(x[0, 0], (2, 1, 3)),
+    lambda x: np.tril(x) + np.triu(x, 2) + np.tril(x[0, 0], -1)[:4],
+    lambda x: np.column_stack([x[0], x[1, :, 0]]),
 ]
 
 
@@ -118,6 +134,13 @@ def test_functions_on_plain_arrays_keep_the_dtype():
         (lambda x: x * np.array(["a"]), bp.DataError, "numbers"),
         (lambda x: bp.one_hot([1, 2, 3], 3), bp.DataError, "0 to 2, but was given 3"),
         (lambda x: bp.random_uniform(x.shape), bp.TraceError, "training step"),
+        (lambda x: np.split(x, 2), bp.ShapeError, "no 2 equal parts"),
+        (lambda x: np.repeat(x, [1, 2, 3], 0), bp.TraceError, "one count"),
+        (lambda x: np.ones(3)[x.argmax()], bp.TraceError, "bp.take"),
+        (lambda x: x.unsqueeze(0), AttributeError, "bp.expand_dims"),
+        (lambda x: bp.cat([x, x]), AttributeError, "bp.concatenate"),
+        (lambda x: bp.cumsum(x), AttributeError, "NumPy's cumsum"),
+        (lambda x: bp.nn.Linear, AttributeError, "nn.Dense"),
     ],
 )
 def test_mistakes_are_named(expression, error, message, x):

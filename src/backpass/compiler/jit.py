@@ -11,9 +11,10 @@ import numpy as np
 from backpass.compiler.captures import Surroundings
 from backpass.compiler.function import CompiledFunction
 from backpass.graph import tree
+from backpass.graph.context import active_trace
 from backpass.graph.primitive import placeholder
 from backpass.graph.tensor import NDArray, Tensor
-from backpass.graph.trace import Trace, active_trace, as_array, float_dtype_of
+from backpass.graph.trace import Trace, as_array, float_dtype_of
 
 _TRACES_KEPT = 64
 _TRACED = (np.ndarray, np.generic, float)

@@ -7,6 +7,7 @@ from typing import Any
 
 from backpass.errors import ShapeError
 from backpass.graph.calls import PICK
+from backpass.graph.context import current_trace
 from backpass.graph.elementwise import astype
 from backpass.graph.functions import stack
 from backpass.graph.graph import Graph, topological_order
@@ -14,7 +15,7 @@ from backpass.graph.parameter import Parameter
 from backpass.graph.primitive import INPUT, placeholder
 from backpass.graph.scan import SCAN, split_inputs
 from backpass.graph.tensor import ROWS, Array, DType, NDArray, Tensor
-from backpass.graph.trace import FLOAT32, FLOAT64, Trace, active_trace
+from backpass.graph.trace import FLOAT32, FLOAT64, Trace
 from backpass.nn.module import Module, as_network_input
 
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "pad", "identity", "cast"})
@@ -80,7 +81,7 @@ class Anatomy:
 
     def evaluate(self, nodes: Sequence[Tensor], given: Mapping[Tensor, Any]) -> list[NDArray]:
         """Values by NumPy. `given` holds the inputs, and any node to be overruled."""
-        stored = {node: each.value for each, node in self.trace.parameters.items()}
+        stored = {node: each.numpy() for each, node in self.trace.parameters.items()}
         values = {**given, **stored, **self.trace.captures, **given}
         return Graph(values, nodes).evaluate(list(values.values()))
 
@@ -109,8 +110,7 @@ class Piece(Module):
         return FLOAT64 if any(x.dtype == FLOAT64 for x in arguments) else FLOAT32
 
     def forward(self, *inputs: Array) -> tuple[Tensor, ...]:
-        trace = active_trace()
-        assert trace is not None
+        trace = current_trace()
         given = zip(
             [*inputs, *map(trace.read, self._stored.values())], self._graph.inputs, strict=True
         )

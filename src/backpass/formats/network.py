@@ -13,11 +13,12 @@ from backpass.formats.limits import check_demands
 from backpass.formats.node_rules import require
 from backpass.graph import tree
 from backpass.graph.calls import inline_calls
+from backpass.graph.context import current_trace
 from backpass.graph.elementwise import astype
 from backpass.graph.graph import Graph
 from backpass.graph.parameter import Parameter, Statistic
 from backpass.graph.tensor import ROWS, Array, DType, NDArray, Rows, Shape, Tensor
-from backpass.graph.trace import INT32, INT64, active_trace, check_closed
+from backpass.graph.trace import INT32, INT64, check_closed
 from backpass.nn.module import InputSpec, Module, as_network_input
 
 
@@ -121,8 +122,7 @@ class SavedNetwork(Module):
         """The file has fixed them."""
 
     def forward(self, *inputs: Array) -> Any:
-        specs, trace = self.input_specs(), active_trace()
-        assert trace is not None
+        specs, trace = self.input_specs(), current_trace()
         single = [x.shape for x in inputs] == [shape for shape, _ in specs]
         if single:
             return tree.map_leaves(lambda out: out[0], self.forward(*(x[None] for x in inputs)))

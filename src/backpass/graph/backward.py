@@ -26,8 +26,7 @@ def pull_back(
     order = topological_order([node for node, _ in seeds], stop)
     on_path = set(wanted)
     for node in order:
-        differentiable = node.op.derivative is not None or node.op is PICK
-        if differentiable and node.dtype.kind in "fO" and not on_path.isdisjoint(node.inputs):
+        if _passes_deltas(node) and not on_path.isdisjoint(node.inputs):
             on_path.add(node)
 
     deltas: dict[Tensor, Any] = {}
@@ -44,6 +43,19 @@ def pull_back(
                 if share is not None and operand in on_path:
                     _accumulate(deltas, operand, share)
     return [deltas[x] if x in deltas else constant(0, x.shape, x.dtype) for x in wanted]
+
+
+def reached_by_deltas(cost: Tensor) -> set[Tensor]:
+    """The nodes from which a differentiable path leads to `cost`."""
+    reached = {cost}
+    for node in reversed(topological_order([cost])):
+        if node in reached and _passes_deltas(node):
+            reached.update(node.inputs)
+    return reached
+
+
+def _passes_deltas(node: Tensor) -> bool:
+    return (node.op.derivative is not None or node.op is PICK) and node.dtype.kind in "fO"
 
 
 def _accumulate(deltas: dict[Any, Any], key: Any, share: Any) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from backpass.errors import ShapeError, TraceError
 from backpass.graph.elementwise import astype
-from backpass.graph.graph import Graph, topological_order
+from backpass.graph.graph import Graph, depending_on, topological_order
 from backpass.graph.primitive import CONSTANT, Primitive, constant, placeholder, primitive
 from backpass.graph.tensor import Array, DType, Shape, Tensor
 from backpass.graph.trace import as_tensor, operation
@@ -25,12 +25,9 @@ def trace_subgraph(
     """
     stand_ins = [placeholder(x.shape, x.dtype) for x in arguments]
     outputs = function(*stand_ins)
-    inner = set(stand_ins)
-    used = list(outputs)
-    for node in topological_order(outputs, stand_ins):
-        if not inner.isdisjoint(node.inputs):
-            inner.add(node)
-            used.extend(node.inputs)
+    nodes = topological_order(outputs, stand_ins)
+    inner = depending_on(stand_ins, nodes)
+    used = [*outputs, *(x for node in nodes if node in inner for x in node.inputs)]
     outer = list(dict.fromkeys(x for x in used if x not in inner and x.op is not CONSTANT))
     return Graph([*stand_ins, *outer], outputs), outer
 

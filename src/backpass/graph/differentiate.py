@@ -9,10 +9,12 @@ from typing import Any
 from backpass.errors import SettingError, ShapeError, TraceError
 from backpass.graph import tree
 from backpass.graph.backward import backpropagate
+from backpass.graph.context import current_trace
 from backpass.graph.elementwise import IDENTITY
+from backpass.graph.pairing import refuse_paired_samples
 from backpass.graph.parameter import Network, Parameter
 from backpass.graph.tensor import Tensor
-from backpass.graph.trace import Trace, active_trace, as_array, as_tensor, operation
+from backpass.graph.trace import Trace, as_array, as_tensor, operation
 
 
 def value_and_grad(
@@ -26,21 +28,17 @@ def value_and_grad(
     @operation()
     @functools.wraps(function)
     def differentiated(*args: Any, **options: Any) -> Any:
-        trace = active_trace()
-        assert trace is not None
+        trace = current_trace()
         positions = argument_positions(argnums, len(args))
         arguments = list(args)
-        saved_overrides = dict(trace.overrides)
         watched: dict[Parameter, Tensor] = {}
         variables = {}
         for position in dict.fromkeys(positions):
             arguments[position], variables[position] = _watch(args[position], trace, watched)
-        trace.overrides.update(watched)
-        try:
+        with trace.overriding(watched):
             result = function(*arguments, **options)
-        finally:
-            trace.overrides = saved_overrides
         cost, aux = _split_result(result, has_aux)
+        refuse_paired_samples(cost, trace)
         leaves, structure = tree.flatten(tuple(variables[position] for position in positions))
         gradients = tree.unflatten(structure, backpropagate(cost, leaves))
         value = (cost, aux) if has_aux else cost

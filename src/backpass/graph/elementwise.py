@@ -22,16 +22,20 @@ from backpass.graph.views import broadcast_to
 FLOATS, NUMBERS, BITS, ANY = "f", "iuf", "biu", "biuf"
 
 
+def pairing_error(vector: Shape, column: Shape) -> ShapeError:
+    return ShapeError(
+        f"Shapes {vector} and {column} would broadcast so as to pair every sample with every "
+        "other. Write a[..., None] or b[..., 0] to make them agree, or a[None] for all pairs."
+    )
+
+
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
     distinct = set(shapes)
     if len(distinct) == 1:
         return shapes[0]
-    for shape in distinct:
-        if len(shape) == 1 and isinstance(shape[0], Rows) and (*shape, 1) in distinct:
-            raise ShapeError(
-                "Shapes (n,) and (n, 1) would broadcast to (n, n), pairing every sample with "
-                "every other. Write a[:, None] or b[:, 0] to make them agree."
-            )
+    one_a_sample = [x for x in distinct if x and isinstance(x[0], Rows) and set(x[1:]) <= {1}]
+    if len({len(shape) for shape in one_a_sample}) > 1:
+        raise pairing_error(*sorted(one_a_sample, key=len)[:2])
     result: list[Dim] = []
     for axis in range(-max(map(len, shapes)), 0):
         lengths = {shape[axis] for shape in distinct if len(shape) >= -axis} - {1}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +18,16 @@ from backpass.graph.primitive import COUNT, DTYPE_NAMES, constant
 from backpass.graph.reductions import Axes, matmul, reduced_axes
 from backpass.graph.tensor import Array, Dim, Tensor
 from backpass.graph.trace import INT64, as_tensor, default_float, operation
-from backpass.graph.views import CONCATENATE, as_shape, expand_dims, normalize_axis, ravel
+from backpass.graph.views import (
+    CONCATENATE,
+    as_shape,
+    expand_dims,
+    fixed_length,
+    normalize_axis,
+    ravel,
+    slice_axis,
+)
+from backpass.settings import check_count
 
 
 def _count(x: Tensor, axis: Axes) -> Array:
@@ -35,15 +45,17 @@ def mean(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
 
 
 @operation("var")
-def var(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
-    """The mean squared distance from the mean."""
-    return mean((x - mean(x, axis, keepdims=True)) ** 2, axis, keepdims)
+def var(x: Array, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0) -> Array:
+    """The summed squared distance from the mean, divided by the count less `ddof`."""
+    squares = (x - mean(x, axis, keepdims=True)) ** 2
+    count = _count(squares, axis)
+    return squares.sum(axis, keepdims) / (count - ddof if ddof else count)
 
 
 @operation("std")
-def std(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
+def std(x: Array, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0) -> Array:
     """The square root of `var`."""
-    return elementwise.sqrt(var(x, axis, keepdims))
+    return elementwise.sqrt(var(x, axis, keepdims, ddof=ddof))
 
 
 @operation("min", "amin")
@@ -117,6 +129,20 @@ def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
     return concatenate([expand_dims(x, axis) for x in arrays], axis)
 
 
+@operation("split")
+def split(x: Array, sections: int | Sequence[int], axis: int = 0) -> list[Array]:
+    """`x` cut along an axis into that many equal parts, or at each of a list of positions."""
+    x = as_tensor(x)
+    length = fixed_length(x.shape[normalize_axis(axis, x.ndim)], "split")
+    if np.ndim(sections):
+        cuts = [0, *np.asarray(sections).tolist(), length]
+    elif length % (count := check_count("sections", sections)):
+        raise ShapeError(f"Axis {axis} of shape {x.shape} has no {count} equal parts.")
+    else:
+        cuts = [part * length // count for part in range(count + 1)]
+    return [slice_axis(x, axis, slice(*ends)) for ends in itertools.pairwise(cuts)]
+
+
 @operation("dot")
 def dot(a: Array, b: Array) -> Array:
     a, b = promote([a, b], FLOATS)
@@ -134,6 +160,12 @@ def outer(a: Array, b: Array) -> Array:
 def full(shape: Dim | Sequence[Dim], value: float, dtype: Any = None) -> Array:
     """An array of one number. Unlike NumPy's, it accepts a traced `x.shape`."""
     return constant(value, as_shape(shape), default_float() if dtype is None else np.dtype(dtype))
+
+
+@operation()
+def arange(count: Dim) -> Array:
+    """The integers from 0 to `count - 1`. Unlike NumPy's, it accepts a traced `x.shape[0]`."""
+    return iota(as_shape(count), 0)
 
 
 @operation("zeros_like")

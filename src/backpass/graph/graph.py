@@ -28,6 +28,15 @@ def topological_order(outputs: Iterable[Tensor], stop: Iterable[Tensor] = ()) ->
     return order
 
 
+def depending_on(sources: Iterable[Tensor], nodes: Iterable[Tensor]) -> set[Tensor]:
+    """`sources`, and those of `nodes` that use them. The nodes must be in topological order."""
+    found = set(sources)
+    for node in nodes:
+        if not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
+
+
 def rebuilt(node: Tensor, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Tensor:
     """`node` on other operands of the same shapes, for passes that need no shape rule run again."""
     return Tensor(node.op, tuple(operands), attrs, node.shape, node.dtype)

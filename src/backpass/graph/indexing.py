@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from backpass.errors import DataError, ShapeError, TraceError
+from backpass.errors import DataError, IndexRangeError, ShapeError, TraceError
+from backpass.graph.context import current_trace
 from backpass.graph.elementwise import astype, where
-from backpass.graph.primitive import DTYPE_NAMES, IOTA, primitive
+from backpass.graph.graph import Graph, depending_on
+from backpass.graph.primitive import DTYPE_NAMES, INPUT, IOTA, primitive
 from backpass.graph.tensor import Array, DType, NDArray, Shape, Tensor
-from backpass.graph.trace import INT32, INT64, active_trace, as_tensor, operation
+from backpass.graph.trace import INT32, INT64, as_tensor, operation
 from backpass.graph.views import (
     broadcast_to,
     expand_dims,
     fixed_length,
+    moveaxis,
     normalize_axis,
     reshape,
     slice_axes,
@@ -25,10 +28,32 @@ from backpass.graph.views import (
 OUT_OF_RANGE = "An index is out of range: it must be at least 0 and less than the axis's length."
 
 
-def _checked(indices: NDArray, length: int) -> NDArray:
-    if indices.size and (indices.min() < 0 or indices.max() >= length):
-        raise IndexError(OUT_OF_RANGE)
+def _strays(values: NDArray, limit: int) -> NDArray:
+    """The values that are not whole numbers from 0 to `limit - 1`."""
+    return values[~((values >= 0) & (values < limit) & (values % 1 == 0))]  # type: ignore[no-any-return]
+
+
+def in_range(indices: NDArray, length: int) -> NDArray:
+    """`indices`, unless one of them names none of `length` entries."""
+    wrong = _strays(indices, length)
+    if wrong.size:
+        raise IndexRangeError(
+            f"Index {wrong[0]} is out of range: there are {length} entries, so it must be a whole "
+            f"number from 0 to {length - 1}. Renumber the data, or give the table or Embedding "
+            "more entries."
+        ) from None
     return indices
+
+
+def name_bad_index(graph: Graph, given: Mapping[Tensor, NDArray]) -> None:
+    """Native code can tell only that some index was bad. Find it, if `given` decides it."""
+    follows = depending_on(given, graph.nodes)
+    for node in graph.nodes:
+        if node.op in (TAKE, SCATTER_ADD) and node.inputs[1] in follows:
+            to_indices = Graph(given, node.inputs[1:])
+            if all(each.op is not INPUT for each in to_indices.nodes):
+                length: Any = (node.inputs[0] if node.op is TAKE else node).shape[0]
+                in_range(to_indices.evaluate(list(given.values()))[0], length)
 
 
 def _check_indices(indices: Tensor) -> None:
@@ -52,11 +77,11 @@ def _infer_scatter(updates: Tensor, indices: Tensor, *, length: int) -> tuple[Sh
 
 def _scatter_add(updates: NDArray, indices: NDArray, *, length: int) -> NDArray:
     totals = np.zeros((length, *updates.shape[indices.ndim :]), updates.dtype)
-    np.add.at(totals, _checked(indices, length), updates)
+    np.add.at(totals, in_range(indices, length), updates)
     return totals
 
 
-@primitive(_infer_take, lambda table, indices: table[_checked(indices, len(table))])
+@primitive(_infer_take, lambda table, indices: table[in_range(indices, len(table))])
 def TAKE(delta: Tensor, out: Tensor, table: Tensor, indices: Tensor) -> tuple[Tensor, None]:
     return SCATTER_ADD.node(delta, indices, length=table.shape[0]), None
 
@@ -83,8 +108,7 @@ def take(x: Array, indices: Array, axis: int = 0) -> Array:
     """The entries of `x` at `indices` along an axis. An index out of range raises IndexError."""
     x, indices = as_tensor(x), _as_indices(indices)
     axis = normalize_axis(axis, x.ndim)
-    others = [each for each in range(x.ndim) if each != axis]
-    taken = TAKE.node(transpose(x, [axis, *others]), indices)
+    taken = TAKE.node(moveaxis(x, axis, 0), indices)
     order, count = list(range(taken.ndim)), indices.ndim
     return transpose(taken, order[count : count + axis] + order[:count] + order[count + axis :])
 
@@ -162,7 +186,8 @@ def _with_new_axes(shape: Shape, items: list[Any]) -> Shape:
 def _pick(x: Tensor, picked: dict[int, Any], adjacent: bool) -> Array:
     """Integer-array indexing, as one `take` from the picked axes laid end to end."""
     lengths = [fixed_length(x.shape[axis], "indexed") for axis in picked]
-    flat: Any = 0
+    flat: Any = None
+    entries = 1
     for length, item in zip(lengths, picked.values(), strict=True):
         index = _as_indices(item)
         if index.dtype.kind == "b":
@@ -170,22 +195,27 @@ def _pick(x: Tensor, picked: dict[int, Any], adjacent: bool) -> Array:
                 "A mask gives a shape that depends on values. Use bp.where(mask, x, 0)."
             )
         _check_indices(index)
-        index = where(index < 0, index + length, index)
-        # An index past one axis must not pass for a position on the next.
-        flat = where((flat < 0) | (index < 0) | (index >= length), -1, flat * length + index)
+        index = where((index < 0) & (index >= -length), index + length, index)
+        if flat is None:
+            flat = index
+        else:
+            # An index past one axis must not pass for a position on the next.
+            stray = (flat < 0) | (flat >= entries) | (index < 0) | (index >= length)
+            flat = where(stray, -1, flat * length + index)
+        entries *= length
     before = [axis for axis in range(min(picked)) if adjacent]
     after = [axis for axis in range(x.ndim) if axis not in picked and axis not in before]
-    shape = [*(x.shape[axis] for axis in before), math.prod(lengths)]
+    shape = [*(x.shape[axis] for axis in before), entries]
     shape += [x.shape[axis] for axis in after]
     return take(reshape(transpose(x, [*before, *picked, *after]), shape), flat, len(before))
 
 
 def _check_labels(labels: NDArray, classes: int) -> None:
-    wrong = ~((labels >= 0) & (labels < classes) & (labels % 1 == 0))
-    if wrong.any():
+    wrong = _strays(labels, classes)
+    if wrong.size:
         raise DataError(
             f"one_hot needs whole numbers from 0 to {classes - 1}, but was given "
-            f"{labels[wrong][0]:g}. Renumber the labels with np.unique(y, return_inverse=True)."
+            f"{wrong[0]:g}. Renumber the labels with np.unique(y, return_inverse=True)."
         )
 
 
@@ -195,8 +225,7 @@ def one_hot(labels: Array, classes: int) -> Array:
 
     A label out of range is an error in data, and gives a row of zeros where a graph computed it.
     """
-    labels, trace = as_tensor(labels), active_trace()
-    assert trace is not None
+    labels, trace = as_tensor(labels), current_trace()
     trace.expect(labels, lambda values: _check_labels(values, classes))
     shape = (*labels.shape, classes)
     return where(iota(shape, -1) == broadcast_to(labels[..., None], shape), 1.0, 0.0)

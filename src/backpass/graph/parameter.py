@@ -11,8 +11,9 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from backpass.errors import DataError, SettingError, ShapeError
+from backpass.graph.context import active_trace
 from backpass.graph.primitive import DTYPE_NAMES
-from backpass.graph.tensor import DType, NDArray
+from backpass.graph.tensor import Array, DType, NDArray
 
 Initializer: TypeAlias = Callable[["np.random.Generator", tuple[int, ...]], Any]
 
@@ -45,9 +46,9 @@ class Parameter:
         if values is None and (shape is None or init is None):
             raise SettingError("A Parameter needs values, or both a shape and an init function.")
         self.shape: tuple[int, ...] = np.shape(values) if shape is None else tuple(shape)
-        if math.prod(self.shape) > MOST_WEIGHTS:
+        if self.size > MOST_WEIGHTS:
             raise SettingError(
-                f"A parameter of shape {self.shape} has {math.prod(self.shape):,} numbers, and the "
+                f"A parameter of shape {self.shape} has {self.size:,} numbers, and the "
                 f"limit is {MOST_WEIGHTS:,}. Use narrower layers."
             )
         self.dtype: DType = np.dtype(dtype)
@@ -69,7 +70,24 @@ class Parameter:
         Network.changed()
 
     @property
-    def value(self) -> NDArray:
+    def size(self) -> int:
+        """How many numbers it holds."""
+        return math.prod(self.shape)
+
+    @property
+    def value(self) -> Array:
+        """The numbers, to read or assign. In traced code they are a tensor, with a gradient."""
+        trace = active_trace()
+        return trace.read(self) if trace else self.numpy()
+
+    @value.setter
+    def value(self, values: Array) -> None:
+        if trace := active_trace():
+            trace.write(self, values)
+        else:
+            self.assign(values)
+
+    def numpy(self) -> NDArray:
         if self.array is None:
             raise SettingError(
                 "This network has no weights yet. Call model.initialize(seed), or train it."

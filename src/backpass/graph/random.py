@@ -5,14 +5,18 @@ There is no state, so any thread can make any element and the evaluator makes th
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from backpass.errors import TraceError
-from backpass.graph.elementwise import astype, right_shift
+from backpass.graph.context import active_trace
+from backpass.graph.elementwise import astype, cos, log1p, right_shift, sqrt
 from backpass.graph.indexing import iota
-from backpass.graph.tensor import Array, DType, Rows, Shape, Tensor
-from backpass.graph.trace import INT32, active_trace
-from backpass.graph.views import broadcast_to
+from backpass.graph.tensor import Array, Dim, DType, Rows
+from backpass.graph.trace import INT32
+from backpass.graph.views import as_shape, broadcast_to
 
 UINT32 = np.dtype(np.uint32)
 _GOLDEN_RATIO = 0x9E3779B9
@@ -33,11 +37,18 @@ def is_training() -> bool:
     return trace is not None and trace.training
 
 
-def random_uniform(shape: Shape, dtype: DType | None = None) -> Tensor:
-    """Numbers in [0, 1) that differ in every training step and follow the trainer's seed."""
+def random_uniform(shape: Dim | Sequence[Dim], dtype: DType | None = None) -> Array:
+    """Numbers in [0, 1) that differ in every training step and follow the trainer's seed.
+
+    A trainer's validation draws the same numbers each time. Anywhere else there are none.
+    """
     trace = active_trace()
     if trace is None or trace.key is None:
-        raise TraceError("Random numbers exist only in a training step: check bp.is_training().")
+        raise TraceError(
+            "Random numbers exist only in a trainer's training step and validation. In forward, "
+            "draw them only if bp.is_training(). Elsewhere, draw with NumPy and pass the array in."
+        )
+    shape = as_shape(shape)
     trace.draws += 1
     counter = broadcast_to(mix(trace.key + trace.draws * _GOLDEN_RATIO % 2**32), shape)
     stride = 1
@@ -46,4 +57,11 @@ def random_uniform(shape: Shape, dtype: DType | None = None) -> Tensor:
         length = shape[axis]
         stride *= _ROW_SPAN if isinstance(length, Rows) else length
     top_bits = astype(right_shift(mix(counter), 8), INT32)
-    return astype(top_bits, dtype or trace.float_dtype) * 2.0**-24  # type: ignore[no-any-return]
+    return astype(top_bits, dtype or trace.float_dtype) * 2.0**-24
+
+
+def random_normal(shape: Dim | Sequence[Dim], dtype: DType | None = None) -> Array:
+    """Like `random_uniform`, but from the normal distribution with mean 0 and variance 1."""
+    # Box and Muller's transform.
+    radius = sqrt(-2 * log1p(-random_uniform(shape, dtype)))
+    return radius * cos(2 * math.pi * random_uniform(shape, dtype))

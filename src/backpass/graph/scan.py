@@ -13,6 +13,7 @@ from backpass.errors import ShapeError, TraceError
 from backpass.graph import tree
 from backpass.graph.backward import pull_back
 from backpass.graph.calls import PICK, trace_subgraph
+from backpass.graph.context import current_trace
 from backpass.graph.elementwise import astype
 from backpass.graph.graph import Graph, topological_order
 from backpass.graph.indexing import SCATTER_ADD, iota
@@ -20,8 +21,8 @@ from backpass.graph.primitive import INPUT, Primitive, constant, placeholder
 from backpass.graph.random import UINT32, mix
 from backpass.graph.reductions import CONTRACT, SUM, split_subscripts
 from backpass.graph.tensor import DType, NDArray, Shape, Tensor
-from backpass.graph.trace import active_trace, as_tensor, operation
-from backpass.graph.views import RESHAPE, TRANSPOSE, fixed_length, normalize_axis, transpose
+from backpass.graph.trace import as_tensor, operation
+from backpass.graph.views import RESHAPE, TRANSPOSE, fixed_length, moveaxis
 
 _RECOMPUTED = {"constant", "iota", "reshape", "transpose", "broadcast", "slice", "identity", "cast"}
 _RECOMPUTED |= {"add", "subtract", "multiply", "negative", "where", "less", "less_equal", "equal"}
@@ -213,18 +214,6 @@ class _BackwardScan:
         return [node for node in dear if node in reached]
 
 
-def _time_first(x: Any, axis: int) -> Any:
-    x = as_tensor(x)
-    axis = normalize_axis(axis, x.ndim)
-    return transpose(x, [axis, *(each for each in range(x.ndim) if each != axis)])
-
-
-def _time_at(x: Tensor, axis: int) -> Any:
-    order = list(range(1, x.ndim))
-    order.insert(min(axis, len(order)) if axis >= 0 else normalize_axis(axis, x.ndim), 0)
-    return transpose(x, order)
-
-
 def loop_state(before: Sequence[Tensor], structure: Any, returned: Any, name: str) -> list[Tensor]:
     """The state that a loop's function returned, which must be like the one that it was given."""
     leaves, returned_structure = tree.flatten(returned)
@@ -259,19 +248,20 @@ def scan(
     Time is `axis` of `xs` and of the stacked outputs. Without `xs`, give `length`. The step is
     traced once, so neither the graph nor the time to compile it grows with the length.
     """
-    trace = active_trace()
-    assert trace is not None
+    trace = current_trace()
     leaves, state_structure = tree.flatten(state)
     initial = [as_tensor(leaf) for leaf in leaves if leaf is not None]
     x_leaves, x_structure = tree.flatten(xs)
-    sequences = [_time_first(leaf, axis) for leaf in x_leaves if leaf is not None]
-    lengths = {fixed_length(x.shape[0], "scanned") for x in sequences} | {length} - {None}
-    if len(lengths) != 1 or not min(lengths):  # type: ignore[type-var]
-        raise ShapeError(f"scan needs one length of at least 1, but was given {sorted(lengths)}.")  # type: ignore[type-var]
+    sequences = [moveaxis(leaf, axis, 0) for leaf in x_leaves if leaf is not None]
+    lengths = {fixed_length(x.shape[0], "scanned") for x in sequences}
+    if length is not None:
+        lengths.add(length)
+    if len(lengths) != 1 or not min(lengths):
+        raise ShapeError(f"scan needs one length of at least 1, but was given {sorted(lengths)}.")
     (steps,) = lengths
     outer_key, y_form = trace.key, list[Any]()
     # Each step draws its own random numbers.
-    sequences += [] if outer_key is None else [iota((steps,), 0, UINT32)]  # type: ignore[arg-type]
+    sequences += [] if outer_key is None else [iota((steps,), 0, UINT32)]
 
     def body(*stand_ins: Tensor) -> list[Tensor]:
         before, slices, _ = split_inputs(stand_ins, len(initial), len(sequences))
@@ -298,7 +288,7 @@ def scan(
     results = results_of(
         SCAN.node(*initial, *sequences, *outer, body=graph, reverse=reverse, **attrs)
     )
-    ys = [_time_at(y, axis) for y in results[len(initial) :]]
+    ys = [moveaxis(y, 0, min(axis, y.ndim - 1)) for y in results[len(initial) :]]
     return _rebuild(state_structure, leaves, results), _rebuild(y_form[1], y_form[0], ys)
 
 

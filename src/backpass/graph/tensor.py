@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 import numpy as np
 
 from backpass.errors import TraceError
+from backpass.habits import TENSOR_HABITS, no_attribute
 
 if TYPE_CHECKING:
     from backpass.graph.primitive import Primitive
@@ -89,10 +90,13 @@ class Rows(_Arithmetic):
     def __index__(self) -> int:
         raise TraceError(
             "The number of samples is not known while a network is traced, since one program "
-            "serves every batch. Use x.shape[0] in arithmetic, -1 in reshape, "
-            "bp.take_along_axis(x, y[:, None]) for x[arange(n), y], and whole-batch operations in "
-            "place of a loop over samples."
+            "serves every batch. x.shape[0] works in arithmetic, reshape, bp.full, bp.arange and "
+            "bp.random_normal, but not in len, range or NumPy's functions that make arrays. For "
+            "x[arange(n), y], write bp.take_along_axis(x, y[:, None])."
         )
+
+    def __call__(self, *_: Any) -> NoReturn:
+        raise TraceError("x.size is a number, as in NumPy. For x.size(axis), write x.shape[axis].")
 
     def __repr__(self) -> str:
         return "n" if self.factor == 1 else f"{self.factor}n"
@@ -152,10 +156,15 @@ class Tensor(_Arithmetic):
     max, min, argmax = _method("max"), _method("min"), _method("argmax")
     astype, clip, dot = _method("astype"), _method("clip"), _method("dot")
     squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
+    argmin, any, all = _method("argmin"), _method("any"), _method("all")
+    prod, cumsum, cumprod = _method("prod"), _method("cumsum"), _method("cumprod")
+    repeat, round = _method("repeat"), _method("round")
     ravel = flatten = _method("ravel")
 
-    def __pos__(self) -> Tensor:
+    def copy(self) -> Tensor:
         return self
+
+    __pos__ = copy
 
     def reshape(self, *shape: Any) -> Any:
         return OPERATIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
@@ -166,6 +175,10 @@ class Tensor(_Arithmetic):
     @property
     def T(self) -> Any:
         return self.transpose()
+
+    @property
+    def mT(self) -> Any:
+        return self.swapaxes(-1, -2)
 
     @property
     def ndim(self) -> int:
@@ -198,14 +211,20 @@ class Tensor(_Arithmetic):
     def __float__(self, *args: Any, **options: Any) -> NoReturn:
         raise TraceError(
             "A traced value has no number yet, so it cannot become a float, int or NumPy array. "
-            "Use backpass operations (bp.exp, bp.stack, bp.take, ...) and return what you need. "
-            "Turn a data frame that meets one into an array first, with .to_numpy()."
+            "Use operations such as bp.exp and bp.stack, and return what you need. For "
+            "array[traced], write bp.take(array, traced). Turn a data frame into an array first, "
+            "with .to_numpy()."
         )
 
     __int__ = __index__ = __array__ = item = __float__
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise TraceError("A traced value cannot be changed in place. Write bp.where(mask, new, x).")
+
+    if not TYPE_CHECKING:  # A type checker would take it to mean that any name exists.
+
+        def __getattr__(self, name):
+            raise no_attribute("A traced value", name, TENSOR_HABITS)
 
     def __repr__(self) -> str:
         return f"Tensor({self.op.name}, shape={self.shape}, dtype={self.dtype})"

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ParamSpec
 
 import numpy as np
 
 from backpass.errors import DataError, TraceError
 from backpass.graph import tree
+from backpass.graph.context import ACTIVE, active_trace, current_trace
 from backpass.graph.graph import Graph
 from backpass.graph.parameter import Network, Parameter
 from backpass.graph.primitive import COUNT, DTYPE_NAMES, constant, placeholder
@@ -20,9 +21,6 @@ P = ParamSpec("P")
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 BOOL, INT32, INT64 = np.dtype(np.bool_), np.dtype(np.int32), np.dtype(np.int64)
-
-_active: ContextVar[Trace | None] = ContextVar("trace", default=None)
-active_trace = _active.get
 
 
 class Trace:
@@ -36,27 +34,52 @@ class Trace:
         self.float_dtype = float_dtype
         self.training = training
         self.key: Tensor | None = None
-        """Random bits that differ from step to step. Only a training step has them."""
+        """Random bits that differ from step to step. Only a trainer gives them."""
         self.draws = 0
+        self.batch_size: int | None = None
+        """The trainer's setting, in a training step."""
         self.parameters: dict[Parameter, Tensor] = {}
         self.overrides: dict[Parameter, Tensor] = {}
         """What reading a parameter gives, where that is no longer its stored value."""
         self.captures: dict[Tensor, NDArray] = {}
         self.reusable = True
         """False once an outside array is used: only tracing again can tell its next value."""
-        self.checks: list[tuple[Tensor, Callable[[NDArray], None]]] = []
+        self.checks: list[tuple[Tensor, Callable[[NDArray], object]]] = []
         """Tests of data, for whoever feeds these tensors to run before native code does."""
         self._captured: dict[tuple[int, DType], tuple[Tensor, Any]] = {}
 
     def __enter__(self) -> Trace:
-        self._token = _active.set(self)
+        self._token = ACTIVE.set(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _active.reset(self._token)
+        ACTIVE.reset(self._token)
 
     def read(self, parameter: Parameter) -> Tensor:
         return self.overrides[parameter] if parameter in self.overrides else self.stored(parameter)
+
+    def write(self, parameter: Parameter, value: Array) -> None:
+        """Give a parameter the value that it is to have after this training step."""
+        if parameter.trainable or not self.training:
+            raise TraceError(
+                "Traced code may assign only to an nn.Statistic, and only when bp.is_training(). "
+                "Assign weights outside forward, grad and jit."
+            )
+        converted = as_tensor(value, parameter.dtype if parameter.dtype.kind == "f" else None)
+        self.overrides[parameter] = OPERATIONS["broadcast_to"](
+            converted.astype(parameter.dtype), parameter.shape
+        )
+
+    @contextlib.contextmanager
+    def overriding(self, values: Mapping[Parameter, Tensor]) -> Iterator[None]:
+        """Within the block, reading these parameters gives these tensors."""
+        before = self.overrides
+        self.overrides = {**before, **values}
+        try:
+            yield
+        finally:
+            written = {key: x for key, x in self.overrides.items() if key not in values}
+            self.overrides = before | written
 
     def stored(self, parameter: Parameter) -> Tensor:
         if parameter not in self.parameters:
@@ -82,24 +105,35 @@ class Trace:
             return self.capture(value, float_dtype)
         return self._captured[key][0]
 
-    def expect(self, tensor: Tensor, check: Callable[[NDArray], None]) -> None:
+    def expect(self, tensor: Tensor, check: Callable[[NDArray], object]) -> None:
+        """Have `check` see the values of `tensor` before anything runs, if they are data."""
         if tensor in self.captures:
             check(self.captures[tensor])
         else:
             self.checks.append((tensor, check))
 
     def run_checks(self, tensors: Sequence[Tensor], arrays: Sequence[NDArray]) -> None:
+        """Run the checks on these tensors, and on columns cut from them, such as `y[:, 0]`."""
+        if not self.checks:
+            return
+        given = dict(zip(tensors, arrays, strict=True))
         for checked, check in self.checks:
-            for tensor, array in zip(tensors, arrays, strict=True):
-                if tensor is checked:
-                    check(array)
+            source = checked
+            while source not in given and _keeps_rows(source):
+                (source,) = source.inputs
+            if source in given:
+                check(Graph([source], [checked]).evaluate([given[source]])[0])
 
     def close(self, inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> Graph:
         """The graph, whose inputs are `inputs` and then those of `implicit_values`."""
         return Graph([*inputs, *self.parameters.values(), *self.captures], outputs)
 
     def implicit_values(self) -> list[NDArray]:
-        return [parameter.value for parameter in self.parameters] + list(self.captures.values())
+        return [parameter.numpy() for parameter in self.parameters] + list(self.captures.values())
+
+
+def _keeps_rows(node: Tensor) -> bool:
+    return node.op.name in ("slice", "reshape") and node.shape[:1] == node.inputs[0].shape[:1]
 
 
 def as_array(value: Any) -> NDArray:
@@ -136,8 +170,9 @@ def as_tensor(value: Any, float_dtype: DType | None = None) -> Tensor:
     """`value` as a node. Floats from outside the trace take `float_dtype`, or the trace's."""
     if isinstance(value, Tensor):
         return value
-    trace = active_trace()
-    assert trace is not None
+    if value is None:
+        raise TraceError("Expected an array, but got None. Does each function return its result?")
+    trace = current_trace()
     float_dtype = float_dtype or trace.float_dtype
     if type(value) in (bool, int, float):
         return constant(value, (), {bool: BOOL, int: INT64, float: float_dtype}[type(value)])

@@ -169,6 +169,12 @@ def slice_axes(x: Tensor, slices: Sequence[slice]) -> Tensor:
     return SLICE.node(x, shape=shape, starts=starts, steps=steps)
 
 
+def slice_axis(x: Tensor, axis: int, piece: slice) -> Array:
+    """A slice of one axis, with all of the others."""
+    axis = normalize_axis(axis, x.ndim)
+    return slice_axes(x, [piece if each == axis else slice(None) for each in range(x.ndim)])
+
+
 @operation("pad")
 def pad(x: Array, widths: Any) -> Array:
     """`x` with zeros around it; `widths` is (before, after) for each axis, as in NumPy."""
@@ -197,7 +203,7 @@ def CONCATENATE(delta: Tensor, out: Tensor, *parts: Tensor, axis: int) -> list[T
     pieces, start = [], 0
     for part in parts:
         stop = start + fixed_length(part.shape[axis], "joined")
-        pieces.append(delta[(slice(None),) * axis + (slice(start, stop),)])
+        pieces.append(slice_axis(delta, axis, slice(start, stop)))
         start = stop
     return pieces
 
@@ -207,6 +213,14 @@ def swapaxes(x: Array, first: int, second: int) -> Array:
     x = as_tensor(x)
     order = list(range(x.ndim))
     order[normalize_axis(first, x.ndim)], order[normalize_axis(second, x.ndim)] = second, first
+    return transpose(x, order)
+
+
+@operation("moveaxis")
+def moveaxis(x: Array, source: int, destination: int) -> Array:
+    x = as_tensor(x)
+    order = list(range(x.ndim))
+    order.insert(normalize_axis(destination, x.ndim), order.pop(normalize_axis(source, x.ndim)))
     return transpose(x, order)
 
 

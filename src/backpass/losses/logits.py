@@ -11,9 +11,9 @@ from backpass.graph.calls import argument_of, custom_gradient
 from backpass.graph.elementwise import FLOATS, astype, promote, where
 from backpass.graph.functions import log_softmax, softmax, softmax_along
 from backpass.graph.indexing import iota
-from backpass.graph.tensor import Array, Tensor
+from backpass.graph.tensor import ROWS, Array, Tensor
 from backpass.graph.trace import as_tensor, operation, setting
-from backpass.losses.targets import as_labels, paired, per_sample
+from backpass.losses.targets import expect_labels, paired, per_sample
 from backpass.nn.activations import sigmoid, softplus
 from backpass.settings import check_number
 
@@ -53,14 +53,15 @@ def softmax_cross_entropy(outputs: Array, targets: Array, smoothing: float = 0.0
     (logits,) = promote([outputs], FLOATS)
     _refuse_squashed(logits, softmax_along, "Softmax", "kullback_leibler on one-hot targets")
     classes = logits.shape[-1] if logits.ndim else 1
-    if not isinstance(classes, int) or classes < 2:
+    if classes in (0, 1) or logits.shape == (ROWS,):
         raise ShapeError(
             f"Softmax needs an output for each class, but the outputs have shape {logits.shape}. "
             "For one yes-or-no output, use losses.sigmoid_cross_entropy."
         )
     targets = as_tensor(targets, logits.dtype)
     if targets.shape in (logits.shape[:-1], (*logits.shape[:-1], 1)):
-        labels = astype(as_labels(targets, classes), "int32").reshape(logits.shape[:-1])
+        expect_labels(targets, classes)
+        labels = astype(targets, "int32").reshape(logits.shape[:-1])
         terms = _label_cross_entropy(logits, labels)
     else:
         _, shares = paired(logits, targets, 0, 1)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import NoReturn
 
 import numpy as np
 
 from backpass.errors import DataError, ShapeError
+from backpass.graph.context import current_trace
 from backpass.graph.elementwise import FLOATS, astype, promote
-from backpass.graph.tensor import Array, NDArray, Tensor
-from backpass.graph.trace import active_trace, as_tensor
+from backpass.graph.tensor import Array, Dim, NDArray, Tensor
+from backpass.graph.trace import as_tensor
 
 
 def paired(
@@ -21,7 +21,7 @@ def paired(
     (outputs,) = promote([outputs], FLOATS)
     targets = as_tensor(targets, outputs.dtype)
     if math.isfinite(low):
-        _expect(targets, lambda values: _check_range(values, low, high))
+        current_trace().expect(targets, lambda values: _check_range(values, low, high))
     if outputs.shape == (*targets.shape, 1) or targets.shape == (*outputs.shape, 1):
         targets = targets.reshape(outputs.shape)
     if targets.shape != outputs.shape:
@@ -39,20 +39,14 @@ def paired(
     return outputs, astype(targets, outputs.dtype)
 
 
-def as_labels(targets: Tensor, classes: int) -> Tensor:
-    _expect(targets, lambda values: _check_labels(values, classes))
-    return targets
+def expect_labels(targets: Tensor, classes: Dim) -> None:
+    if isinstance(classes, int):  # Otherwise the classes are the rows of the batch.
+        current_trace().expect(targets, lambda values: _check_labels(values, classes))
 
 
 def per_sample(terms: Tensor) -> Array:
     """The sum over everything but the sample axis."""
     return terms.sum(range(1, terms.ndim))
-
-
-def _expect(targets: Tensor, check: Callable[[NDArray], None]) -> None:
-    trace = active_trace()
-    assert trace is not None
-    trace.expect(targets, check)
 
 
 def _refuse(values: NDArray, wrong: NDArray, need: str) -> NoReturn:

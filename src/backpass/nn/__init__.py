@@ -1,6 +1,9 @@
 """Networks and their layers."""
 
+from typing import TYPE_CHECKING
+
 from backpass.graph.parameter import Parameter, Statistic
+from backpass.habits import LAYER_HABITS, no_attribute
 from backpass.nn.activations import (
     GELU,
     SELU,
@@ -78,3 +81,8 @@ __all__ = [
     "uniform",
     "zeros",
 ]
+
+if not TYPE_CHECKING:  # A type checker would take it to mean that any name exists.
+
+    def __getattr__(name):
+        raise no_attribute("nn", name, LAYER_HABITS)

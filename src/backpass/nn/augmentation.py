@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
 from backpass.errors import ShapeError
-from backpass.graph.elementwise import FLOATS, cos, log1p, promote, sqrt, where
-from backpass.graph.random import is_training, random_uniform
+from backpass.graph.elementwise import FLOATS, promote, where
+from backpass.graph.random import is_training, random_normal, random_uniform
 from backpass.graph.tensor import Array
 from backpass.graph.trace import INT32, setting
-from backpass.graph.views import pad
+from backpass.graph.views import pad, slice_axis
 from backpass.nn.module import Module
 from backpass.nn.sequences import fill_padding
 from backpass.nn.sliding import Size, counts
@@ -26,10 +24,7 @@ class GaussianNoise(Module):
         if not is_training():
             return x
         (x,) = promote([x], FLOATS)
-        # Box and Muller's transform.
-        radius = sqrt(-2 * log1p(-random_uniform(x.shape, x.dtype)))
-        angle = 2 * math.pi * random_uniform(x.shape, x.dtype)
-        return x + setting(self.std, x.dtype) * radius * cos(angle)
+        return x + setting(self.std, x.dtype) * random_normal(x.shape, x.dtype)
 
 
 class RandomShift(Module):
@@ -65,10 +60,9 @@ def _shifted(x: Array, axis: int, limit: int) -> Array:
     start = (draws * (span + 1)).astype(INT32)
     room = (1 << span.bit_length()) - 1
     x = pad(x, [(limit, room - limit) if each == axis else (0, 0) for each in range(x.ndim)])
-    before = (slice(None),) * axis
     for bit in reversed(range(span.bit_length())):
         jump = 1 << bit
         kept = length + jump - 1
-        moved, unmoved = x[(*before, slice(jump, jump + kept))], x[(*before, slice(kept))]
-        x = where((start & jump) != 0, moved, unmoved)
+        moved = slice_axis(x, axis, slice(jump, jump + kept))
+        x = where((start & jump) != 0, moved, slice_axis(x, axis, slice(kept)))
     return x

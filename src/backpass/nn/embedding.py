@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from backpass.errors import TraceError
+from backpass.graph.context import current_trace
 from backpass.graph.elementwise import floor, where
-from backpass.graph.indexing import take
+from backpass.graph.indexing import in_range, take
 from backpass.graph.parameter import Initializer, Parameter
 from backpass.graph.tensor import Array
 from backpass.graph.trace import INT32
@@ -23,7 +25,7 @@ _EXACT_IN_FLOAT32 = 1 << 24
 class Embedding(Module):
     """`weight[x]`: a vector of `features` for each number in `x`, from 0 to `count - 1`.
 
-    Any other number raises IndexError.
+    Any other number raises `IndexRangeError`.
     """
 
     def __init__(
@@ -43,5 +45,6 @@ class Embedding(Module):
         if x.dtype.kind == "f":  # Bytes reach a network as floats.
             if self.count > _EXACT_IN_FLOAT32:
                 raise TraceError("An Embedding this large needs int32 or int64 input.")
-            x = where((x == floor(x)) & (abs(x) < self.count), x, -1).astype(INT32)
+            current_trace().expect(x, functools.partial(in_range, length=self.count))
+            x = where((x == floor(x)) & (abs(x) <= _EXACT_IN_FLOAT32), x, -1).astype(INT32)
         return take(self.weight, x)

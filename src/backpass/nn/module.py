@@ -10,11 +10,12 @@ import numpy as np
 from backpass.compiler.batched import BatchedFunction, Shortcut
 from backpass.errors import SettingError, TraceError
 from backpass.graph import tree
-from backpass.graph.elementwise import astype
+from backpass.graph.context import active_trace
+from backpass.graph.elementwise import astype, stop_gradient
 from backpass.graph.parameter import Network, Parameter, select
 from backpass.graph.tensor import Array, DType, NDArray, Tensor
-from backpass.graph.trace import FLOAT32, FLOAT64, INT32, INT64, active_trace, as_array, as_tensor
-from backpass.graph.views import broadcast_to
+from backpass.graph.trace import FLOAT32, FLOAT64, INT32, INT64, as_array, as_tensor
+from backpass.habits import MODULE_HABITS, no_attribute
 from backpass.settings import check_count
 
 _KINDS_OF_INPUT_KEPT = 16
@@ -54,19 +55,6 @@ def _identify(option: Any) -> Any:
     return repr(option) if isinstance(option, int | float | str | np.generic) else id(option)
 
 
-_HABITS = {
-    **dict.fromkeys(["predict", "predict_proba"], " Call the network itself: model(x)."),
-    **dict.fromkeys(
-        ["fit", "train"], " Train it with bp.Trainer(model, loss).train(x, y, epochs)."
-    ),
-    "eval": " There is no mode to switch: model(x) always runs in inference mode.",
-    "training": " In forward, ask bp.is_training().",
-    "state_dict": " Use model.parameters(), or bp.save(model, path).",
-    "load_state_dict": " Use bp.load(path, like=model).",
-}
-"""What to write in place of the methods of PyTorch and scikit-learn."""
-
-
 class Module(Network):
     """A network or a piece of one. Subclass it, and write `forward` in graph operations.
 
@@ -100,6 +88,23 @@ class Module(Network):
             if shortcut is not None and shortcut[0]():
                 return shortcut[1](x)
         return self._convert_and_call(inputs, options)
+
+    def call_frozen(self, *inputs: Array, **options: Any) -> Array:
+        """Call it in inference mode and with constant weights, even inside a training step.
+
+        Deltas still pass through it to its inputs. This suits a teacher, a target network, or the
+        other half of a GAN.
+        """
+        trace = active_trace()
+        if trace is None:
+            return self(*inputs, **options)
+        constants = {each: stop_gradient(each) for each in self.parameters().values()}
+        training, trace.training = trace.training, False
+        try:
+            with trace.overriding(constants):
+                return self(*inputs, **options)
+        finally:
+            trace.training = training
 
     def _convert_and_call(self, inputs: Sequence[Any], options: dict[str, Any]) -> Array:
         dtype = self.dtype
@@ -148,14 +153,12 @@ class Module(Network):
 
     def __getattr__(self, name: str) -> Any:
         if name not in self._parameters:
-            hint = _HABITS.get(name, "")
-            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{hint}")
-        trace = active_trace()
-        return trace.read(self._parameters[name]) if trace else self._parameters[name].value
+            raise no_attribute(type(self).__name__, name, MODULE_HABITS)
+        return self._parameters[name].value
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._parameters and not (value is None or isinstance(value, Parameter)):
-            self._assign(self._parameters[name], value)
+            self._parameters[name].value = value
             return
         if isinstance(value, Parameter):
             vars(self).pop(name, None)
@@ -169,20 +172,6 @@ class Module(Network):
         if self._parameters.pop(name, None) is None:
             object.__delattr__(self, name)
         Network.changed()
-
-    def _assign(self, parameter: Parameter, value: Any) -> None:
-        trace = active_trace()
-        if trace is None:
-            parameter.assign(value)
-        elif trace.training and not parameter.trainable:
-            trace.overrides[parameter] = broadcast_to(
-                astype(value, parameter.dtype), parameter.shape
-            )
-        else:
-            raise TraceError(
-                "forward() may assign only to a parameter with trainable=False, and only when "
-                "bp.is_training()."
-            )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _CACHES}

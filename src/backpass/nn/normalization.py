@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from backpass.errors import ShapeError
+from backpass.errors import SettingError, ShapeError
+from backpass.graph.context import current_trace
 from backpass.graph.elementwise import maximum, sqrt, stop_gradient, where
 from backpass.graph.functions import full
 from backpass.graph.parameter import Parameter, Statistic
 from backpass.graph.random import is_training
-from backpass.graph.tensor import Array, NDArray
+from backpass.graph.tensor import ROWS, Array, NDArray
 from backpass.graph.trace import setting
 from backpass.nn.initializers import zeros
 from backpass.nn.module import Module
@@ -83,6 +84,11 @@ class BatchNorm(_Normalization):
         axes = range(x.ndim - 1)
         rows = full((), 1, x.dtype) * x.shape[0] if lengths is None else lengths.sum()
         count = (rows * int(np.prod(x.shape[1 if lengths is None else 2 : -1]))).astype(x.dtype)
+        if current_trace().batch_size == 1 and x.size == ROWS * self.features:
+            raise SettingError(
+                "BatchNorm learns nothing from batches of one row, since one value is always its "
+                "own mean. Use a larger batch_size, or LayerNorm."
+            )
         mean = x.sum(axes) / count
         centred = fill_padding(x - mean, lengths)
         variance = (centred * centred).sum(axes) / count

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from backpass.errors import DataError, ShapeError
+from backpass.graph.context import current_trace
 from backpass.graph.elementwise import where
 from backpass.graph.indexing import iota
 from backpass.graph.tensor import Array, NDArray
-from backpass.graph.trace import INT32, active_trace, as_tensor, operation
+from backpass.graph.trace import INT32, as_tensor, operation
 from backpass.nn.module import Module
 
 
@@ -46,8 +47,7 @@ def check_lengths(lengths: NDArray, steps: int) -> None:
 
 def steps_left(x: Array, lengths: Array) -> Array:
     """How many real steps follow each step of `x`; negative in the padding. It broadcasts."""
-    lengths, trace = as_tensor(lengths), active_trace()
-    assert trace is not None
+    lengths, trace = as_tensor(lengths), current_trace()
     if x.ndim < 2 or lengths.shape != x.shape[:1]:
         raise ShapeError(
             f"Sequences of shape {x.shape} do not fit lengths of shape {lengths.shape}. They must "
@@ -67,8 +67,7 @@ def fill_padding(x: Array, lengths: Array, value: float = 0) -> Array:
 
 def expect_room(layer: Any, lengths: Array) -> None:
     """Have the data checked for a sequence that `layer` would shorten to nothing."""
-    trace = active_trace()
-    assert trace is not None
+    trace = current_trace()
     trace.expect(as_tensor(lengths), layer.output_lengths)
 
 

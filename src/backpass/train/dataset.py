@@ -100,6 +100,10 @@ class Dataset:
 
 
 def _named(values: Any, name: str) -> dict[str, Any]:
+    if isinstance(values, dict):
+        raise DataError(
+            f"{name} is a dict. Give several arrays as a tuple, such as (first, second)."
+        )
     if isinstance(values, tuple) and all(hasattr(each, "shape") and each.shape for each in values):
         return {f"{name}[{position}]": each for position, each in enumerate(values)}
     return {} if values is None else {name: values}

@@ -20,6 +20,8 @@ class Objective:
     model: Module
     loss: Callable[..., Any] | None
     custom: Callable[..., Any] | None
+    needs_each: str | None = None
+    """An option in use that one value for the whole batch would not serve."""
 
     def __post_init__(self) -> None:
         if callable(self.loss) == callable(self.custom):
@@ -29,7 +31,7 @@ class Objective:
             )
 
     def __call__(self, batch: Sequence[Tensor], inputs: int, weighted: bool) -> Tensor:
-        """One weighted loss a sample; a custom objective may give one for the whole batch."""
+        """One weighted loss for each sample, or one for the whole batch."""
         dtype = self.model.dtype
         x = [as_network_input(each, dtype) for each in batch[:inputs]]
         y = batch[inputs : len(batch) - weighted]
@@ -41,7 +43,12 @@ class Objective:
             raise DataError("y is missing: the loss needs targets. Call train(x, y).")
         (losses,) = promote([result], FLOATS)
         rows = batch[0].shape[0]
-        if losses.shape == () and not weighted:
+        if losses.shape == ():
+            if option := "sample_weight" if weighted else self.needs_each:
+                raise ShapeError(
+                    f"{option} needs one loss for each sample, but this loss gave one for the "
+                    "whole batch. Leave out its last sum or mean over the samples."
+                )
             return losses
         if losses.shape not in ((rows,), (rows, 1)):
             raise ShapeError(

@@ -9,8 +9,9 @@ import numpy as np
 
 from backpass.errors import ShapeError
 from backpass.graph import tree
+from backpass.graph.context import current_trace
 from backpass.graph.tensor import Array, NDArray, Tensor
-from backpass.graph.trace import active_trace, as_tensor
+from backpass.graph.trace import as_tensor
 from backpass.nn.module import Module
 from backpass.nn.sequences import fill_padding, lengths_after, lengths_among
 
@@ -41,6 +42,11 @@ def over_steps(loss: Callable[..., Any], outputs: Array, targets: Any, lengths: 
 
     flat = tree.map_leaves(as_samples, targets)
     losses = loss(as_samples(outputs), flat)
+    if not as_tensor(losses).shape:
+        raise ShapeError(
+            "Padded sequences need one loss for each step, so that the padding can be left out, "
+            "but this loss gave one for the whole batch. Leave out its last sum or mean."
+        )
     for given, used in zip(tree.flatten(targets)[0], tree.flatten(flat)[0], strict=True):
         _check_real_steps(as_tensor(given), used, as_tensor(lengths))
     return fill_padding(losses.reshape(rows, steps), lengths).sum(1)
@@ -48,8 +54,7 @@ def over_steps(loss: Callable[..., Any], outputs: Array, targets: Any, lengths: 
 
 def _check_real_steps(targets: Tensor, used: Tensor, lengths: Tensor) -> None:
     """Pass the checks that a loss asked for on `used` to the data that it came from."""
-    trace, seen = active_trace(), list[NDArray]()
-    assert trace is not None
+    trace, seen = current_trace(), list[NDArray]()
     checks = [check for tensor, check in trace.checks if tensor is used]
 
     def check_all(values: NDArray) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from backpass.compiler.loop import ANY_LENGTH, Loop, Place, Status
 from backpass.errors import SettingError
-from backpass.graph.backward import backpropagate
+from backpass.graph.backward import backpropagate, reached_by_deltas
 from backpass.graph.elementwise import astype, where
 from backpass.graph.indexing import TAKE
 from backpass.graph.parameter import Parameter, select
@@ -82,6 +82,8 @@ def trace_step(
     optimizer: Optimizer,
     data: Dataset,
     capacity: int,
+    *,
+    batch_size: int | None,
     summed: bool,
     exchange: Exchange | None = None,
 ) -> Step:
@@ -95,6 +97,7 @@ def trace_step(
 
     with Trace(dtype, training=True) as trace:
         trace.key = mix(mix(counter) ^ seed)
+        trace.batch_size = batch_size
         batch = list(map(TAKE.node, tables, data.rows_in(order)))
         with data.carry(order, capacity) or nullcontext() as carry:
             losses = objective(batch, data.inputs, data.weighted)
@@ -105,7 +108,7 @@ def trace_step(
         if exchange is not None and cost is not total:
             cost = total / exchange.batch_rows
 
-        weights = _trainable(parameters, trace)
+        weights = _trainable(parameters, trace, cost)
         gradients = dict(zip(weights, backpropagate(cost, list(weights.values())), strict=True))
         overrides = trace.overrides
         if exchange is not None:
@@ -160,18 +163,21 @@ def trace_step(
     return Step(loop, trace, batch, changing, state, seed, counter, exchange)
 
 
-def _trainable(parameters: dict[str, Parameter], trace: Trace) -> dict[str, Tensor]:
-    owned = set(parameters.values())
-    if any(parameter.trainable and parameter not in owned for parameter in trace.parameters):
+def _trainable(parameters: dict[str, Parameter], trace: Trace, cost: Tensor) -> dict[str, Tensor]:
+    """The parameters that have a gradient, by their paths."""
+    reached = reached_by_deltas(cost)
+    learning = {
+        each for each, node in trace.parameters.items() if each.trainable and node in reached
+    }
+    if not learning <= set(parameters.values()):
         raise SettingError(
             "The loss uses a trainable parameter that is not part of the model, so it would never "
-            "be trained. Create layers in __init__ and keep them as attributes, or freeze it."
+            "be trained. Create layers in __init__ and keep them as attributes. To use another "
+            "network without training it, write other.call_frozen(x)."
         )
-    weights = {
-        path: trace.parameters[parameter]
-        for path, parameter in parameters.items()
-        if parameter.trainable and parameter in trace.parameters
-    }
-    if not weights:
-        raise SettingError("The loss depends on no trainable parameter. Is everything frozen?")
-    return weights
+    if not learning:
+        raise SettingError(
+            "The loss has no gradient for any trainable parameter. Is everything frozen, or does "
+            "every path pass through argmax, a comparison, floor or stop_gradient?"
+        )
+    return {path: trace.parameters[each] for path, each in parameters.items() if each in learning}

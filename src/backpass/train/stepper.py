@@ -10,6 +10,7 @@ import numpy as np
 
 from backpass.compiler.captures import Surroundings
 from backpass.errors import DivergenceError, SettingError
+from backpass.graph.indexing import name_bad_index
 from backpass.graph.tensor import NDArray
 from backpass.nn.module import Module
 from backpass.optim import Optimizer
@@ -18,6 +19,7 @@ from backpass.settings import check_count, check_number
 from backpass.train.checkpoints import State, digest, labelled, with_label
 from backpass.train.dataset import Dataset
 from backpass.train.engine import Engine
+from backpass.train.evaluation import Evaluator
 from backpass.train.objective import Objective
 from backpass.train.order import Shuffle
 from backpass.train.parallel import ParallelEngine
@@ -26,7 +28,6 @@ from backpass.train.ranks import ALONE, Ranks
 from backpass.train.selection import pool_batches, select
 from backpass.train.step import Exchange, StateName, Step, trace_step
 from backpass.train.stretches import Stretch, cut_epochs
-from backpass.train.validation import Evaluator
 
 
 class Stepper:
@@ -117,7 +118,13 @@ class Stepper:
         self._objective()
 
     def _objective(self) -> Objective:
-        return Objective(self.model, self.loss, self.objective)
+        in_use = {
+            'reduction="sum"': self.reduction == "sum",
+            "selectivity": self.selectivity,
+            "truncate": self.truncate,
+        }
+        needs_each = next((name for name, value in in_use.items() if value), None)
+        return Objective(self.model, self.loss, self.objective, needs_each)
 
     def _batch_rows(self, data: Dataset) -> int:
         return min(self.batch_size or len(data), len(data))
@@ -129,8 +136,15 @@ class Stepper:
         return min(-(-rows // unit) * unit, self.batch_size or 2 * rows)
 
     def _trace(self, data: Dataset, exchange: Exchange | None = None) -> Step:
-        capacity, summed = self._capacity(data), self.reduction == "sum"
-        return trace_step(self._objective(), self.optimizer, data, capacity, summed, exchange)
+        return trace_step(
+            self._objective(),
+            self.optimizer,
+            data,
+            self._capacity(data),
+            batch_size=self.batch_size,
+            summed=self.reduction == "sum",
+            exchange=exchange,
+        )
 
     def _prepare(self, data: Dataset) -> Engine:
         """The engine for this data and today's settings, holding the model's weights."""
@@ -194,7 +208,7 @@ class Stepper:
         if not engine.store_weights():
             self._diverged(data, "a weight", 0)
         pool = stretch.order[: stretch.steps * stretch.batch]
-        losses = self._evaluator.each(self._objective(), data.gather(pool))
+        losses = self._evaluator.each(self._objective(), data.gather(pool), self.batch_size)
         rng = np.random.default_rng([self.seed, self.steps])
         kept = pool[select(losses, self.selectivity, stretch.batch, rng)]
         chosen = replace(stretch, order=kept, steps=-(-len(kept) // stretch.batch))
@@ -205,7 +219,13 @@ class Stepper:
     def _run(self, engine: Engine, data: Dataset, stretch: Stretch, position: int) -> NDArray:
         rates = factors(self.optimizer.schedule, self.steps + np.arange(stretch.steps))
         first = stretch.first
-        losses = engine.run(data, stretch.order, rates, stretch.batch, position)
+        try:
+            losses = engine.run(data, stretch.order, rates, stretch.batch, position)
+        except IndexError:
+            self._engine = None  # The step that met a bad index is not to be trusted.
+            batch = dict(zip(engine.step.batch, data.arrays, strict=True))
+            name_bad_index(engine.step.loop.graph, batch)
+            raise
         self.steps += len(losses)
         if engine.workspace.stopped:
             self._diverged(data, "the loss", (first + len(losses) - 1) // stretch.steps_an_epoch)

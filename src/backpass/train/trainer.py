@@ -173,9 +173,6 @@ class Trainer(Stepper):
                 for stretch in self._stretches(engine, data, 1, 0):
                     total += float(self._take_steps(engine, data, stretch).sum(dtype=np.float64))
                 rows += data.samples
-        except IndexError:
-            self._engine = None
-            raise
         finally:
             # Unless the engine was discarded, its weights are worth keeping after an error too.
             finite = self._engine is not engine or engine is None or engine.store_weights()
@@ -187,7 +184,10 @@ class Trainer(Stepper):
         return total / rows
 
     def evaluate(self, x: Any, y: Any = None, *, sample_weight: Any = None) -> float:
-        """The mean loss of these samples, in inference mode."""
+        """The mean loss of these samples, in inference mode.
+
+        A loss in which the rows affect each other is worked out in batches, as in training.
+        """
         data = shard_of(self.ranks, x, y, sample_weight, self.model.dtype)
         data.check_finite()
         return self._evaluate(data)
@@ -229,9 +229,6 @@ class Trainer(Stepper):
                 run.record(stretch, self._take_steps(engine, data, stretch), data.samples)
                 self.epochs += stretch.epochs
                 bar.update(run.history.epochs + run.steps_into_epoch / stretch.steps_an_epoch)
-        except IndexError:  # The step that met a bad index is not to be trusted.
-            self._engine = None
-            raise
         except (KeyboardInterrupt, SettingError):
             self.steps += engine.steps_since(self.steps)
             engine.store_weights()
@@ -243,4 +240,4 @@ class Trainer(Stepper):
         if self.sampler is not None:  # The same partners every time, so that scores compare.
             data = self._arranged(data)
             data = data.gather(data.order(False, len(data), self.seed, 0, 1))
-        return self._evaluator(self._objective(), data)
+        return self._evaluator(self._objective(), data, self.batch_size)

@@ -1,23 +1,19 @@
-"""Holding rows out, scoring them, and keeping the weights that scored best."""
+"""Holding rows out, and keeping the weights that scored best on them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from backpass.compiler.batched import BatchedFunction
 from backpass.errors import DataError, SettingError
-from backpass.graph.tensor import DType, NDArray, Tensor
-from backpass.graph.views import broadcast_to
+from backpass.graph.tensor import DType, NDArray
 from backpass.nn.module import Module
 from backpass.settings import check_number
 from backpass.train.dataset import Dataset
-from backpass.train.objective import Objective
 from backpass.train.ranks import Ranks
-from backpass.train.shards import Shard, shard_of
+from backpass.train.shards import shard_of
 
 
 def hold_out(
@@ -38,33 +34,6 @@ def hold_out(
         raise DataError(f"Holding out {validation} of {count} rows leaves none to train on.")
     rows = np.random.default_rng(seed).permutation(len(data))
     return data.take(np.sort(rows[count:])), data.take(np.sort(rows[:count]))
-
-
-class Evaluator:
-    """The mean loss in inference mode. It keeps its compiled code for as long as that is valid."""
-
-    def __init__(self) -> None:
-        self._compiled: dict[Hashable, BatchedFunction] = {}
-
-    def __call__(self, objective: Objective, data: Dataset) -> float:
-        if isinstance(data, Shard):
-            own = self.each(objective, data.own).sum(dtype=np.float64) if len(data.own) else 0.0
-            return float(sum(data.ranks.gather(own))) / len(data)
-        return float(self.each(objective, data).mean(dtype=np.float64))
-
-    def each(self, objective: Objective, data: Dataset) -> NDArray:
-        watched = [objective.model, objective.loss, objective.custom]
-        key = (data.kind, *map(id, watched))
-        compiled = self._compiled.get(key)
-        if compiled is None or not compiled.current():
-            inputs, weighted = data.inputs, data.weighted
-
-            def losses(*batch: Tensor) -> Any:
-                return broadcast_to(objective(batch, inputs, weighted), batch[0].shape[:1])
-
-            compiled = BatchedFunction(losses, data.arrays, objective.model.dtype, watched)
-            self._compiled = {key: compiled}
-        return compiled(data.arrays)  # type: ignore[no-any-return]
 
 
 class BestWeights:

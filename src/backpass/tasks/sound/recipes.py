@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from backpass import nn
+from backpass.graph.context import active_trace
 from backpass.graph.random import is_training, random_uniform
 from backpass.graph.tensor import Array, NDArray
-from backpass.graph.trace import active_trace
 from backpass.tasks.media.layers import RandomWarp, Standardise, convolutions, dense_layers
 from backpass.tasks.media.recipe import Recipe
 from backpass.tasks.media.settings import MediaSettings
