@@ -19,14 +19,14 @@ def _timed(module: str, *arguments: object, **settings: str) -> tuple[float, str
     return time.perf_counter() - started, done.stdout.decode()
 
 
-def _race(case: str, train: Path, test: Path, seed: int, *options: object) -> dict[str, float]:
+def _race(kind: str, train: Path, test: Path, seed: int, *options: object) -> dict[str, float]:
     """backpass scores on a holdout and then trains on all: with no compiled code, and again."""
     with tempfile.TemporaryDirectory() as scratch:
         arguments = ("train", train, "--seed", seed, "-o", Path(scratch, "model"), *options)
         cold, _ = _timed("backpass.cli", *arguments, BACKPASS_CACHE_DIR=scratch)
         warm, _ = _timed("backpass.cli", *arguments, BACKPASS_CACHE_DIR=scratch)
     # On networks this small PyTorch can be quicker on one thread, so it gets the better of the two.
-    peer = ("benchmarks.media.with_torch", case, train, test, seed)
+    peer = ("benchmarks.media.with_torch", "train", kind, train, test, seed)
     theirs, figure = min(_timed(*peer), _timed(*peer, OMP_NUM_THREADS="1"))
     return {
         "backpass seconds, cold": cold,
@@ -38,7 +38,7 @@ def _race(case: str, train: Path, test: Path, seed: int, *options: object) -> di
 
 def spoken(data: Path, work: Path, seed: int) -> dict[str, float]:
     folder = folders.spoken_digits(data, work / "fsdd")
-    return _race("spoken", folder / "train", folder / "test", seed)
+    return _race("sounds", folder / "train", folder / "test", seed)
 
 
 def zip_digits(data: Path, work: Path, seed: int) -> dict[str, float]:
@@ -53,7 +53,7 @@ def faces(data: Path, work: Path, seed: int) -> dict[str, float]:
 
 def laser(data: Path, work: Path, seed: int) -> dict[str, float]:
     folder = data / "santafe_laser"
-    return _race("laser", folder / "A.dat", folder / "A.cont", seed, "--horizon", 100)
+    return _race("series", folder / "A.dat", folder / "A.cont", seed, "--horizon", 100)
 
 
 CASES = {case.__name__: case for case in (spoken, zip_digits, faces, laser)}
