@@ -18,7 +18,7 @@ TABLE = "width,height,kind\n" + "".join(f"{n}.5,{n % 7},{'ab'[n % 2]}\n" for n i
         ("train sample:irs", "Choose iris"),
         ("train empty.csv", "empty.csv"),
         ("train t.csv --target knd", "nearest match is 'kind'"),
-        ("train t.csv --layers 64x64", "widths such as 64,64"),
+        ("train t.csv --layers 64x64", "whole numbers with commas between"),
         ("train t.csv --layers 8,-1", "at least 1"),
         ("train t.csv --epochs 0", "epochs must be"),
         ("train t.csv --seed -1", "seed must be"),

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import atexit
 import gc
+import os
 import sys
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from backpass import __version__
 from backpass.cli.adapt import adapt
@@ -22,7 +23,7 @@ from backpass.cli.predict import predict
 from backpass.cli.prune import prune
 from backpass.cli.rules import rules
 from backpass.cli.show import show
-from backpass.cli.text import note
+from backpass.cli.text import INTERRUPTED, note
 from backpass.cli.train import train
 from backpass.cli.verify import verify
 from backpass.errors import BackpassError
@@ -38,7 +39,22 @@ class _Commands(TyperGroup):
         except typer.TyperException as error:
             # A usage error repeats the argument, which may be a database's address.
             error.message = without_passwords(error.message)
+            if "extra argument" in error.message:
+                error.message += "\nPut quotes round a pattern, or a name with a space: 'new/*.png'"
             raise
+
+
+class _Command(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Typer has headings only in the help that Rich draws, which is slow to import."""
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            heading = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name}s"
+            if record := parameter.get_help_record(ctx):
+                sections.setdefault(heading.capitalize(), []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
 
 
 app = typer.Typer(
@@ -50,7 +66,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (train, predict, evaluate, adapt, verify, explain, rules, prune, show, export):
-    app.command()(command)
+    app.command(cls=_Command)(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -74,10 +90,16 @@ def _overview(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command, and exit. A user's mistake ends in one message and status 1."""
-    if arguments is None:  # The process is the command's own.
+    has_own_process = arguments is None
+    if has_own_process:
         _collect_garbage_rarely()
     try:
         app(arguments, prog_name="backpass")
+    except SystemExit as ending:
+        if has_own_process and ending.code == INTERRUPTED:
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)  # Python would wait for the thread in which LLVM is compiling.
+        raise
     except (BackpassError, OSError) as error:
         _fail(str(error))
     except MemoryError:

@@ -3,29 +3,24 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from backpass.cli import options
 from backpass.cli.files import check_page_output, load_fitted
 from backpass.cli.text import note
 
 
+@options.reads_data
 def explain(
+    reading: options.Reading,
     model: options.Model,
     data: options.Data,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="HTML", help="Where to write the report.")
-    ] = Path("report.html"),
-    header: options.Header = None,
-    sheet: options.Sheet = None,
-    date_order: options.DateOrder = None,
-    decimal: options.Decimal = None,
+    output: Annotated[Path, options.output("HTML", "Where to write it.")] = Path("report.html"),
 ) -> None:
-    """Write a page on a model: scores, what matters, rules and health."""
-    from backpass.explain.pages.report import report
-
+    """Write a report on a model's scores and reasons."""
     check_page_output(output, (".html", ".htm"), model, data)
     fitted = load_fitted(model)
-    reading = options.given(header=header, sheet=sheet, date_order=date_order, decimal=decimal)
-    report(fitted, fitted.encoder.read(data, **reading), title=model.name).save(output)
+    source = reading.read(fitted, data)
+
+    from backpass.explain.pages.report import report  # Slow, so mistakes are found first.
+
+    report(fitted, source, title=model.name).save(output)
     note(f"Wrote {output}. Open it in a browser.")

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import backpass as bp
 from backpass.cli import options
 from backpass.cli.files import check_model_output
@@ -13,11 +11,9 @@ from backpass.cli.text import note
 
 def export(
     model: options.Model,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="ONNX", help="Where to write it.")
-    ],
+    output: Annotated[Path, options.output("ONNX", "Where to write it.")],
 ) -> None:
-    """Write a model as ONNX, with its preprocessing, for other runtimes to use."""
+    """Write a model as ONNX, for other runtimes to use."""
     check_model_output(output, model, suffix=".onnx")
     bp.export_onnx(bp.load(model), output)
     note(f"Wrote {output}.")

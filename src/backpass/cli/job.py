@@ -10,7 +10,7 @@ from pathlib import Path
 
 import typer
 
-from backpass.cli.text import note
+from backpass.cli.text import INTERRUPTED, note
 from backpass.compiler.cpu.cache import cache_folder
 from backpass.errors import SettingError
 from backpass.settings import check_number
@@ -18,8 +18,6 @@ from backpass.tasks.job import Job
 from backpass.tasks.saving import save
 from backpass.train.checkpoints import Checkpoints, digest
 from backpass.train.ranks import current_ranks
-
-_INTERRUPTED = 130
 
 
 @contextlib.contextmanager
@@ -42,7 +40,7 @@ def long_job(output: Path | None, wanted: bool, every: float | None) -> Iterator
             note(f"Saved the best model so far as {path}.")
         if job.checkpoints is not None and job.checkpoints.files():
             note("Run the same command again to carry on.")
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
     if job.checkpoints is not None:
         job.checkpoints.remove()
 

@@ -1,12 +1,34 @@
 """The arguments and options that several commands share."""
 
-from __future__ import annotations
-
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from backpass.errors import SettingError
+
+if TYPE_CHECKING:
+    from backpass.tasks.fitted import FittedModel
+
+
+def option(metavar: str | None, text: str, *names: str, section: str | None = None) -> Any:
+    """`section` is its heading in the help."""
+    return typer.Option(
+        *names, metavar=metavar, help=text, show_default=False, rich_help_panel=section
+    )
+
+
+def output(metavar: str, text: str) -> Any:
+    return typer.Option("--output", "-o", metavar=metavar, help=text)
+
+
+_reading = functools.partial(option, section="Reading a table")
+
+Text = str | None
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by backpass train.")]
 Data = Annotated[
     str,
@@ -17,41 +39,66 @@ Data = Annotated[
         "breast_cancer, digits, diabetes).",
     ),
 ]
-Query = Annotated[
-    str | None, typer.Option(metavar="SQL", help="For a database: a SELECT, or a table's name.")
-]
+Query = Annotated[Text, _reading("SQL", "For a database: a SELECT, or a table's name.")]
 Header = Annotated[
     bool | None,
-    typer.Option(
-        "--header/--no-header",
-        show_default=False,
-        help="Whether the first row names the columns, if that is unclear.",
-    ),
+    _reading(None, "Whether the first row names the columns, if unclear.", "--header/--no-header"),
 ]
-Sheet = Annotated[
-    str | None, typer.Option(metavar="NAME", help="A workbook's sheet, by name or number.")
-]
-DateOrder = Annotated[str | None, typer.Option(metavar="dmy|mdy|ymd", help="How to read 01/02/24.")]
-Decimal = Annotated[
-    str | None, typer.Option(metavar="MARK", help="The decimal mark: a point or a comma.")
-]
-Horizon = Annotated[
-    int | None, typer.Option(metavar="N", show_default=False, help="Forecast this many steps.")
-]
-Plot = Annotated[
-    Path | None, typer.Option(metavar="PNG", help="Draw the forecasts, as PNG, SVG or PDF.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
-Checkpoint = Annotated[
-    bool,
-    typer.Option(
-        show_default=False,
-        help="Keep progress in MODEL.checkpoints, from which the same command resumes (default).",
-    ),
-]
-CheckpointEvery = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="How often to; by default about every 5.")
-]
+Sheet = Annotated[Text, _reading("NAME", "A workbook's sheet, by name or number.")]
+DateOrder = Annotated[Text, _reading("dmy|mdy|ymd", "How to read 01/02/24.")]
+Decimal = Annotated[Text, _reading("MARK", "The decimal mark: a point or a comma.")]
+
+forecasting = functools.partial(option, section="Forecasting")
+Horizon = Annotated[int | None, forecasting("N", "Forecast this many steps.")]
+Plot = Annotated[Path | None, forecasting("FILE", "Draw the forecasts, as PNG, SVG or PDF.")]
+Json = Annotated[bool, option(None, "Print the figures as JSON.", "--json")]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options that say how to read DATA."""
+
+    query: Query = None
+    header: Header = None
+    sheet: Sheet = None
+    date_order: DateOrder = None
+    decimal: Decimal = None
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """Those that are set and that apply to any table, as the library takes them."""
+        return given(**vars(self) | {"query": None})
+
+    def source(self, data: str) -> Any:
+        return source(data, self.query)
+
+    def read(self, model: "FittedModel", data: str) -> Any:
+        return model.encoder.read(self.source(data), **self.keywords)
+
+
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Show a command's parameter `reading` to the user as the options of `Reading`."""
+    added = inspect.signature(Reading).parameters
+    own = [x for x in inspect.signature(command).parameters.values() if x.name != "reading"]
+
+    @functools.wraps(command)
+    def with_reading(**arguments: Any) -> None:
+        reading = Reading(**{name: arguments.pop(name) for name in added})
+        command(**arguments, reading=reading)
+
+    signature = inspect.Signature([*own, *added.values()])
+    with_reading.__signature__ = signature  # type: ignore[attr-defined]
+    with_reading.__annotations__ = {x.name: x.annotation for x in signature.parameters.values()}
+    return with_reading
+
+
+def numbers(name: str, text: Text, kind: type) -> Any:
+    """The list in an option such as `--layers 64,64`."""
+    try:
+        return None if text is None else [kind(word) for word in text.split(",")]
+    except ValueError:
+        wanted = "whole numbers" if kind is int else "numbers"
+        raise SettingError(f"{name} takes {wanted} with commas between, not {text!r}.") from None
 
 
 def source(data: str, query: str | None) -> Any:

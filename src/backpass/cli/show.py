@@ -1,54 +1,43 @@
 """`backpass show`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import backpass as bp
 from backpass.cli import options
 from backpass.cli.files import check_page_output
-from backpass.cli.text import note, say
+from backpass.cli.options import Text, option
+from backpass.cli.text import note, say_result
 from backpass.errors import SettingError
 
 
-def _option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False)
-
-
-Text = str | None
-
-
+@options.reads_data
 def show(
+    reading: options.Reading,
     example: Annotated[
         Text,
         typer.Argument(
-            metavar="[EXAMPLE]",
+            metavar="EXAMPLE",
             show_default=False,
             help="mazur (default), xor, small, deep, neuron, rnn, or a model file.",
         ),
     ] = None,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="A .html or .gif file.")
-    ] = Path("walk.html"),
-    sizes: Annotated[
-        Text, _option("--sizes", "3,4,2", "Your own network's units, by layer.")
-    ] = None,
+    output: Annotated[Path, options.output("FILE", "A .html or .gif file.")] = Path("walk.html"),
+    sizes: Annotated[Text, option("3,4,2", "Your own network's units, by layer.")] = None,
     activations: Annotated[
-        Text, _option("--activations", "relu,sigmoid", "One for all layers, or one for each.")
+        Text, option("relu,sigmoid", "One for all layers, or one for each.")
     ] = None,
-    sample: Annotated[Text, _option("--input", "0.5,1,0", "The sample's inputs.")] = None,
-    target: Annotated[Text, _option("--target", "0,1", "The sample's targets.")] = None,
-    data: Annotated[
-        Text, _option("--data", "DATA", "For a trained model: rows with answers.")
-    ] = None,
-    row: Annotated[int, _option("--row", "N", "Which row of DATA, from 1.")] = 1,
-    rate: Annotated[float | None, _option("--rate", "RATE", "The learning rate.")] = None,
-    seed: Annotated[int, _option("--seed", "N", "Decides whatever is not given.")] = 0,
-    text: Annotated[bool, typer.Option("--text", help="Print the numbers; write no page.")] = False,
-    header: options.Header = None,
+    sample: Annotated[Text, option("0.5,1,0", "The sample's inputs.", "--input")] = None,
+    target: Annotated[Text, option("0,1", "The sample's targets.")] = None,
+    data: Annotated[Text, option("DATA", "For a model file: rows with answers.", "--data")] = None,
+    row: Annotated[int, option("N", "Which row of DATA, from 1.")] = 1,
+    rate: Annotated[float | None, option("RATE", "The learning rate.", "--rate")] = None,
+    seed: Annotated[int, option("N", "Decides whatever is not given.")] = 0,
+    text: Annotated[bool, option(None, "Print the numbers; write no page.", "--text")] = False,
 ) -> None:
-    """Write a page that steps through backpropagation with real numbers."""
+    """Write a page that steps through backpropagation."""
     from backpass.explain import lessons
     from backpass.nn import Module
 
@@ -64,33 +53,25 @@ def show(
         raise SettingError(
             "--data goes with a model from backpass train. Use --input and --target."
         )
-    x, y = _numbers("--input", sample, float), _numbers("--target", target, float)
+    x, y = options.numbers("--input", sample, float), options.numbers("--target", target, float)
     if data is not None:
         if x or y:
             raise SettingError("Give --data, or --input and --target, but not both.")
-        x = model.encoder.read(data, **options.given(header=header))  # type: ignore[union-attr]
+        x = reading.read(model, data)  # type: ignore[arg-type]
     lesson = lessons.make_lesson(
         model,
         x,
         y,
-        sizes=_numbers("--sizes", sizes, int),
+        sizes=options.numbers("--sizes", sizes, int),
         activations=None if activations is None else activations.split(","),
         row=row - 1,
         rate=rate,
         seed=seed,
     )
     if text:
-        for line in str(lesson.step()).splitlines():
-            say(line)
+        say_result(lesson.step())
         return
     from backpass.explain.pages.walk import Walk
 
     Walk(lesson).save(output)
     note(f"Wrote {output}. Open it in a browser.")
-
-
-def _numbers(option: str, text: Text, kind: type) -> Any:
-    try:
-        return None if text is None else [kind(word) for word in text.split(",")]
-    except ValueError:
-        raise SettingError(f"{option} takes numbers with commas between, not {text!r}.") from None

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import sys
+from typing import Any
 
 from backpass.passwords import without_passwords
 
+INTERRUPTED = 130
+"""The exit status after Ctrl-C."""
 _VISIBLE = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)]}
 
 
@@ -18,6 +22,12 @@ def inert(text: object) -> str:
 def say(text: str = "") -> None:
     """A result, on standard output."""
     print(inert(text))
+
+
+def say_result(result: Any, as_json: bool = False) -> None:
+    """A result of the library's, as it prints itself or as JSON."""
+    for line in [json.dumps(result.to_json())] if as_json else str(result).splitlines():
+        say(line)
 
 
 def note(text: str) -> None:

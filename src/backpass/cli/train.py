@@ -1,14 +1,16 @@
 """`backpass train`."""
 
+import functools
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import backpass as bp
 from backpass.cli import kinds, options
 from backpass.cli.files import check_model_output, is_same
+from backpass.cli.options import Text, forecasting, option
 from backpass.cli.ranks import on_all_ranks
 from backpass.cli.text import note, say
 from backpass.errors import SettingError
@@ -18,181 +20,125 @@ if TYPE_CHECKING:
 
 _MOST_LINES_DESCRIBED = 100
 
+_columns = functools.partial(option, section="Columns")
+_scoring = functools.partial(option, section="Scoring")
+_training = functools.partial(option, section="Training")
+_media = functools.partial(option, section="Images and sounds")
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
-
-
-Text = str | None
 Columns = list[str] | None
 
 
 @on_all_ranks()
+@options.reads_data
 def train(
     context: typer.Context,
+    reading: options.Reading,
     data: options.Data,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="MODEL", help="Where to save the model."),
-    ] = None,
+    output: Annotated[Path | None, options.output("MODEL", "Where to save the model.")] = None,
     target: Annotated[
         Columns,
-        _option(
+        option(
             "COLUMN",
             "What to predict; by default the last column. Repeatable. For a folder, a pattern "
             "such as '{}_*' that finds the class in each file's name.",
         ),
     ] = None,
-    task: Annotated[Text, _option("classes|numbers", "What the target holds.")] = None,
-    layers: Annotated[
-        Text, _option("64,64", "One plain network of these widths, not the default ensemble.")
-    ] = None,
-    epochs: Annotated[int | None, _option("N", "The most passes over the rows.")] = None,
-    folds: Annotated[int | None, _option("K", "Score by K-fold cross-validation.")] = None,
-    seed: Annotated[int, _option("N", "Decides the split and the training; by default 0.")] = 0,
+    seed: Annotated[int, option("N", "Decides the split and the training; by default 0.")] = 0,
+    as_json: options.Json = False,
+    task: Annotated[Text, _columns("classes|numbers", "What the target holds.")] = None,
+    categorical: Annotated[Columns, _columns("COLUMN", "Read as categories. Repeatable.")] = None,
+    numeric: Annotated[Columns, _columns("COLUMN", "Read as numbers. Repeatable.")] = None,
+    ignore: Annotated[Columns, _columns("COLUMN", "Leave out. Repeatable.")] = None,
+    weight: Annotated[Text, _columns("COLUMN", "How much each row counts.")] = None,
+    folds: Annotated[int | None, _scoring("K", "Score by K-fold cross-validation.")] = None,
     group: Annotated[
         Text,
-        _option("COLUMN", "Hold out whole groups, such as patients. For a folder, a pattern."),
+        _scoring("COLUMN", "Hold out whole groups, such as patients. For a folder, a pattern."),
     ] = None,
-    time: Annotated[Text, _option("COLUMN", "Hold out the latest rows.")] = None,
-    validation: Annotated[
-        Text, _option("DATA", "Your own rows for choosing the epoch and calibrating.")
+    time: Annotated[
+        Text, _scoring("COLUMN", "Order the rows by this column, and hold out the latest.")
     ] = None,
-    weight: Annotated[Text, _option("COLUMN", "How much each row counts.")] = None,
-    class_weight: Annotated[Text, _option("balanced", "Make all classes count alike.")] = None,
-    loss: Annotated[
-        Text, _option("NAME", "For numbers: squared_error, absolute_error or huber.")
-    ] = None,
-    pca: Annotated[
-        float | None, _option("N", "Use N principal components, or a share of variance below 1.")
-    ] = None,
-    time_budget: Annotated[
-        float | None, _option("SECONDS", "Shorten the training to about this long in all.")
-    ] = None,
-    batch_size: Annotated[int | None, _option("N", "Rows in each step.")] = None,
-    learning_rate: Annotated[float | None, _option("RATE", "The peak learning rate.")] = None,
-    early_stopping: Annotated[
-        bool, typer.Option(show_default=False, help="Keep the best epoch (default), or the last.")
-    ] = True,
     refit: Annotated[
         bool | None,
-        typer.Option(
-            show_default=False,
-            help="Save a model trained on all rows (default), or the one that was scored.",
-        ),
+        _scoring(None, "Save a model trained on all rows (default), or the one that was scored."),
     ] = None,
-    categorical: Annotated[Columns, _option("COLUMN", "Read as categories. Repeatable.")] = None,
-    numeric: Annotated[Columns, _option("COLUMN", "Read as numbers. Repeatable.")] = None,
-    ignore: Annotated[Columns, _option("COLUMN", "Leave out. Repeatable.")] = None,
+    layers: Annotated[
+        Text, _training("64,64", "The layers' widths. A table then gets one plain network.")
+    ] = None,
     recipe: Annotated[
         Text,
-        _option(
+        _training(
             "NAME",
             "Images: convolutional or statistics. Sounds: convolutional or dense. "
             "Series: fir or recurrent.",
         ),
     ] = None,
-    size: Annotated[Text, _option("N|HxW", "Images: scale them to this many pixels.")] = None,
-    flip: Annotated[
-        bool | None,
-        typer.Option(show_default=False, help="Images: whether a mirror image has the same class."),
+    epochs: Annotated[int | None, _training("N", "The most passes over the rows.")] = None,
+    time_budget: Annotated[
+        float | None, _training("SECONDS", "Shorten the training to about this long in all.")
     ] = None,
+    batch_size: Annotated[int | None, _training("N", "Rows in each step.")] = None,
+    learning_rate: Annotated[float | None, _training("RATE", "The peak learning rate.")] = None,
+    early_stopping: Annotated[
+        bool, _training(None, "Keep the best epoch (default), or the last.")
+    ] = True,
+    validation: Annotated[
+        Text, _training("DATA", "Your own rows for choosing the epoch and calibrating.")
+    ] = None,
+    class_weight: Annotated[Text, _training("balanced", "Make all classes count alike.")] = None,
+    loss: Annotated[
+        Text, _training("NAME", "For numbers: squared_error, absolute_error or huber.")
+    ] = None,
+    pca: Annotated[
+        float | None, _training("N", "Use N principal components, or a share of variance below 1.")
+    ] = None,
+    checkpoint: Annotated[
+        bool,
+        _training(
+            None, "Keep progress in MODEL.checkpoints, so that the same command resumes (default)."
+        ),
+    ] = True,
+    checkpoint_every: Annotated[
+        float | None, _training("SECONDS", "The time between checkpoints; by default about 5.")
+    ] = None,
+    size: Annotated[Text, _media("N|HxW", "Scale images to this many pixels a side.")] = None,
+    flip: Annotated[bool | None, _media(None, "Whether a mirror image has the same class.")] = None,
     embedding: Annotated[
-        int | None, _option("N", "Images, sounds: learn N numbers that tell identities apart.")
+        int | None, _media("N", "Learn N numbers that tell faces or voices apart.")
     ] = None,
     horizon: options.Horizon = None,
-    window: Annotated[int | None, _option("N", "Series: how many rows to look back.")] = None,
-    using: Annotated[Columns, _option("COLUMN", "Series: its past helps. Repeatable.")] = None,
-    known: Annotated[Columns, _option("COLUMN", "Series: its future is known. Repeatable.")] = None,
+    window: Annotated[int | None, forecasting("N", "How many rows to look back.")] = None,
+    using: Annotated[Columns, forecasting("COLUMN", "Its past helps. Repeatable.")] = None,
+    known: Annotated[Columns, forecasting("COLUMN", "Its future is known. Repeatable.")] = None,
     plot: options.Plot = None,
-    query: options.Query = None,
-    header: options.Header = None,
-    sheet: options.Sheet = None,
-    date_order: options.DateOrder = None,
-    decimal: options.Decimal = None,
-    as_json: options.Json = False,
-    checkpoint: options.Checkpoint = True,
-    checkpoint_every: options.CheckpointEvery = None,
 ) -> None:
-    """Train on DATA, score the result on rows it has not seen, and save it."""
+    """Train on DATA, score on unseen rows, and save the model."""
     from backpass.cli.job import long_job
-    from backpass.data import Table, open_table
     from backpass.tasks.assess import assess
-    from backpass.tasks.table.problem import table_problem
-    from backpass.tasks.table.settings import TableSettings
     from backpass.train.ranks import current_ranks
-
-    def learn_from(problem: "Problem | OwnSplits") -> None:
-        _describe(problem)
-        with long_job(output, checkpoint, checkpoint_every):
-            assessment = assess(
-                problem,
-                folds=folds,
-                seed=seed,
-                keep_model=output is not None,
-                refit=refit,
-                seconds=time_budget,
-                announce=note,
-            )
-            if reports:
-                _finish(assessment, output, as_json)
 
     reports = current_ranks().is_first
     if output is not None and reports:
         check_model_output(output, data, validation)
     if validation is not None and is_same(data, validation):
         raise SettingError("--validation needs rows of its own, and this is the training data.")
-    if (kind := kinds.kind_to_train(context)) != "table":
-        other = kinds.make_problem(kind, context.params, _widths(layers))
-        learn_from(other)
-        if plot is not None and reports:
-            other.plot(plot)  # type: ignore[attr-defined]
-            note(f"Drew the forecasts in {plot}.")
-        return
-    opened = open_table(options.source(data, query), header=header, sheet=sheet)
-    table = opened if isinstance(opened, Table) else opened.first
-
-    def columns(names: Columns) -> list[str]:
-        """`a,b` is two columns, unless one has that very name."""
-        lists = ([name] if table.lookup(name) else name.split(",") for name in names or ())
-        return [name for names in lists for name in names]
-
-    settings = TableSettings(
-        layers=_widths(layers),
-        loss=loss,
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        early_stopping=early_stopping,
-        class_weight=class_weight,
-        pca=int(pca) if pca is not None and pca.is_integer() else pca,
-        categorical=columns(categorical),
-        numeric=columns(numeric),
-        ignore=columns(ignore),
-        date_order=date_order,
-        decimal=decimal,
-        seed=seed,
-    )
-    problem = table_problem(
-        opened,
-        columns(target),
-        task,
-        settings,
-        weights=weight,
-        groups=group,
-        times=time,
-        validation=None if validation is None else (validation,),
-    )
-    learn_from(problem)
-
-
-def _widths(text: Text) -> list[int] | None:
-    if text is None:
-        return None
-    try:
-        return [int(width) for width in text.split(",")] if text not in ("", "0") else []
-    except ValueError:
-        raise SettingError(f"--layers takes widths such as 64,64, not {text!r}.") from None
+    problem = kinds.make_problem(context, reading)
+    _describe(problem)
+    with long_job(output, checkpoint, checkpoint_every):
+        assessment = assess(
+            problem,
+            folds=folds,
+            seed=seed,
+            keep_model=output is not None,
+            refit=refit,
+            seconds=time_budget,
+            announce=note,
+        )
+        if reports:
+            _finish(assessment, output, as_json)
+    if plot is not None and reports:
+        problem.plot(plot)  # type: ignore[union-attr]
+        note(f"Drew the forecasts in {plot}.")
 
 
 def _describe(problem: "Problem | OwnSplits") -> None:

@@ -15,7 +15,10 @@ def verify(
     first: Annotated[str, typer.Argument(metavar="FILE", help="An image or a sound.")],
     others: Annotated[str, typer.Argument(metavar="OTHERS", help="Another, or a folder of them.")],
 ) -> None:
-    """Say whether two samples are of one identity, by a model trained with --embedding."""
+    """Say whether two faces or voices are the same.
+
+    The model must have been trained with --embedding.
+    """
     import numpy as np
 
     from backpass.data import write_predictions

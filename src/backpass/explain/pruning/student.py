@@ -18,10 +18,9 @@ from backpass.tasks.media.problem import MediaNetwork
 from backpass.tasks.media.settings import MediaSettings
 from backpass.tasks.table.features import Features
 from backpass.tasks.table.networks import Single, TableNetwork, dense_network
+from backpass.tasks.table.recipe import RAMPS
 from backpass.train.trainer import Trainer
 
-_RAMPS = 32
-"""As many as the default model has. With fewer, a student cannot copy its narrow steps."""
 _MOST_RAMPS = 256
 
 
@@ -30,7 +29,8 @@ def table_student(teacher: Subject, widths: tuple[int, ...], seed: int) -> nn.Mo
     fitted, weights = teacher.fitted, np.ones(len(teacher))
     assert fitted is not None and teacher.answers is not None
     counts = [len(column.categories) for column in teacher.columns if column.categories]
-    ramps = min(_RAMPS, _MOST_RAMPS // teacher.inputs[0].shape[1])
+    # With fewer ramps than the default model, a student cannot copy its narrow steps.
+    ramps = min(RAMPS, _MOST_RAMPS // teacher.inputs[0].shape[1])
     features = Features(teacher.inputs, weights, counts, ramps=ramps)
     answers = teacher.answers.astype(int) if fitted.task == "classes" else teacher.answers
     head = make_head(fitted.target, answers, weights, None)

@@ -21,13 +21,14 @@ from backpass.tasks.table.settings import TableSettings
 T = TypeVar("T")
 
 MEMBERS = 8
+RAMPS = 32
 MOST_INDICATORS = 64
 MOST_WEIGHTS = 200_000_000
 
 # The first line whose limit is not passed applies.
 _BATCH_BY_ROWS = ((400, 32), (3000, 48), (10_000, 96), (50_000, 192), (math.inf, 384))
 _WIDTH_BY_ROWS = ((8000, 128), (math.inf, 192))
-_RAMPS_AND_CURVES_BY_NUMBERS = ((64, (32, 4)), (512, (8, 1)), (math.inf, (0, 0)))
+_RAMPS_AND_CURVES_BY_NUMBERS = ((64, (RAMPS, 4)), (512, (8, 1)), (math.inf, (0, 0)))
 
 _EPOCHS, _FEWEST_EPOCHS, _MOST_ROWS_SEEN = 40, 3, 3_000_000
 _ENSEMBLE_RATE = 0.004
