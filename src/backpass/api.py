@@ -73,7 +73,7 @@ from backpass.graph.trace import setting
 from backpass.graph.views import broadcast_to, expand_dims, pad, reshape, squeeze, transpose
 from backpass.graph.windows import windows
 from backpass.habits import FUNCTION_HABITS, no_attribute
-from backpass.nn.activations import gelu, leaky_relu, relu, selu, sigmoid, softplus
+from backpass.nn.activations import gelu, leaky_relu, relu, selu, sigmoid, silu, softplus
 from backpass.tasks.saving import export_onnx, load, save
 from backpass.train import samplers
 from backpass.train.checkpoints import Checkpoints
@@ -191,6 +191,7 @@ __all__ = [
     "setting",
     "sigmoid",
     "sign",
+    "silu",
     "sin",
     "softmax",
     "softplus",

@@ -154,3 +154,14 @@ def test_wrong_paths_and_arguments(model, tmp_path):
         bp.save(tmp_path / "m", model)
     with pytest.raises(bp.SettingError, match="no weights yet"):
         bp.save(network(), tmp_path / "m")
+
+
+def test_tokens_and_lengths_stay_integers_and_are_still_checked(tmp_path):
+    model = nn.Sequential(nn.Embedding(9, 2), nn.GlobalAvgPool()).initialize(0)
+    tokens, lengths = nn.pad_sequences([[8, 1, 2], [3]])
+    bp.save(model, tmp_path / "m", example=(tokens, lengths))
+    loaded = bp.load(tmp_path / "m")
+    assert [dtype for _, dtype in loaded.input_specs()] == [np.int64, np.int64]
+    assert_array_equal(loaded(tokens, lengths), model(tokens, lengths))
+    with pytest.raises(bp.DataError, match="length in row 0 is 4"):
+        loaded(tokens, lengths + 1)

@@ -31,6 +31,7 @@ CASES = {
     "RNN": (nn.RNN(4, 3, layers=2, dropout=0.3), SEQUENCES),
     "GRU": (nn.GRU(4, 3, bidirectional=True), SEQUENCES),
     "LSTM": (nn.LSTM(4, 3), SEQUENCES),
+    "SelfAttention": (nn.SelfAttention(4, 2, causal=True), SEQUENCES),
     "LastStep": (nn.LastStep(bidirectional=True), SEQUENCES),
 }
 

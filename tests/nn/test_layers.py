@@ -5,6 +5,7 @@ from scipy import special
 
 import backpass as bp
 from backpass import nn
+from backpass.nn.activations import ACTIVATIONS
 
 FORMULAS = {
     nn.Identity: lambda x: x,
@@ -14,6 +15,7 @@ FORMULAS = {
     nn.LeakyReLU: lambda x: np.maximum(x, 0.01 * x),
     nn.SELU: lambda x: 1.05070099 * (np.maximum(x, 0) + 1.67326324 * np.expm1(np.minimum(x, 0))),
     nn.GELU: lambda x: x * special.ndtr(x),
+    nn.SiLU: lambda x: x * special.expit(x),
     nn.Softplus: lambda x: -special.log_expit(-x),
     nn.Softmax: lambda x: special.softmax(x, -1),
 }
@@ -23,6 +25,7 @@ each_activation = pytest.mark.parametrize("kind", FORMULAS, ids=lambda kind: kin
 def test_every_activation_has_a_formula():
     layers = {getattr(nn, name) for name in nn.__all__}
     assert set(FORMULAS) == {x for x in layers if x.__module__ == nn.ReLU.__module__}
+    assert set(FORMULAS) == set(ACTIVATIONS.values())
 
 
 @each_activation

@@ -173,6 +173,24 @@ def test_recurrent_layers_with_states_and_unequal_lengths(rng, name):
     compare(layer, reference, rng.normal(size=(rows, steps, inputs)), rng, call)
 
 
+def test_self_attention_with_unequal_lengths(rng):
+    heads, width, rows, steps = draw(rng, 1, 5, 4)
+    causal, lengths = bool(draw(rng, 0, 1)), rng.integers(1, steps + 1, rows)
+    theirs = torch.nn.MultiheadAttention(heads * width, heads, batch_first=True).double()
+    padding = torch.tensor(np.arange(steps) >= lengths[:, None])
+    later = torch.ones(steps, steps, dtype=bool).triu(1) & causal
+
+    def reference(weights, x):
+        names = ["in_proj_weight", "in_proj_bias", "out_proj.weight", "out_proj.bias"]
+        own = {name: each.t() for name, each in zip(names, weights.values(), strict=True)}
+        masks = {"key_padding_mask": padding, "attn_mask": later}
+        return torch.func.functional_call(theirs, own, (x, x, x), masks)[0] * ~padding[..., None]
+
+    layer = nn.SelfAttention(heads * width, heads, causal=causal)
+    x = rng.normal(size=(rows, steps, heads * width))
+    compare(layer, reference, x, rng, lambda layer, x: layer(x, lengths))
+
+
 def test_triplet_loss(rng):
     def reference(_, x):
         return functional.triplet_margin_loss(*x, margin=0.5, eps=0, reduction="none")

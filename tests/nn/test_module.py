@@ -159,3 +159,19 @@ def test_mistakes_are_named(layer, use, error, message):
 def test_the_methods_of_other_libraries_point_to_ours(name, advice):
     with pytest.raises(AttributeError, match=advice):
         getattr(nn.Dense(1, 1), name)
+
+
+def test_a_long_network_prints_a_layer_a_line():
+    model = nn.Sequential(nn.Conv1d(1, 2, 3), Nested(), nn.ReLU())
+    lines = repr(model).splitlines()
+    assert lines[1].startswith("    Conv1d(inputs=1, outputs=2, size=(3,)")
+    assert "blocks=[Dense(inputs=3, outputs=3), {'gate'" in repr(model)
+    assert lines[-2:] == ["    ReLU(),", ")"]
+
+
+def test_a_class_attribute_cannot_hide_a_parameter():
+    class Scaled(nn.Module):
+        gain = 1.0
+
+    with pytest.raises(bp.SettingError, match="already has a gain"):
+        Scaled().gain = nn.Parameter(1.0)

@@ -139,3 +139,17 @@ def test_unpacking_a_recurrent_layer_as_in_pytorch_names_return_state():
 
     with pytest.raises(bp.TraceError, match="return_state"):
         bp.Trainer(Reader(), losses.softmax_cross_entropy).train(np.ones((2, 5, 2)), [0, 1])
+
+
+def test_a_module_cannot_keep_the_lengths_from_a_layer_that_needs_them():
+    class Block(nn.Module):
+        def __init__(self, layer):
+            self.body = nn.Sequential(layer)
+
+        def forward(self, x):
+            return self.body(x)
+
+    x, lengths = np.ones((2, 3, 2)), np.array([1, 3])
+    assert nn.Sequential(Block(nn.Dense(2, 1))).initialize(0)(x, lengths).shape == (2, 3, 1)
+    with pytest.raises(bp.SettingError, match="The GRU in Block would take the padding"):
+        nn.Sequential(Block(nn.GRU(2, 1, bidirectional=True))).initialize(0)(x, lengths)

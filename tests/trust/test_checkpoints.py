@@ -160,3 +160,39 @@ def test_ctrl_c_counts_the_steps_that_the_weights_have_taken(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         trainer.train(X, Y)
     assert trainer.steps == 10
+
+
+CHUNKS = [(X[rows], Y[rows]) for rows in np.split(np.arange(50), [16, 32, 48])]
+
+
+def train_chunks(folder, chunks=CHUNKS, schedule=None):
+    model = nn.Sequential(nn.Dense(3, 5), nn.Dropout(0.2), nn.Dense(5, 1))
+    optimizer, shuffle = optim.Adam(0.1, schedule=schedule), np.random.default_rng(0).permutation
+    trainer = bp.Trainer(model, losses.huber, optimizer, batch_size=4, shuffle=shuffle)
+    checkpoint = folder and bp.Checkpoints(folder, every=0)
+    curve = [trainer.train_chunks(iter(chunks), checkpoint=checkpoint) for _ in range(2)]
+    return trainer.state(), curve
+
+
+def test_chunks_resume_after_the_last_whole_one_with_the_same_bits(steps, tmp_path):
+    unbroken, total = train_chunks(None), steps.calls
+    for limit, repeated in ((3, 1), (4, 2), (7, 1), (8, 1), (total, 1)):
+        folder, steps.calls, steps.limit = tmp_path / str(limit), 0, limit
+        with pytest.raises(Killed):
+            train_chunks(folder)
+        assert_equal(train_chunks(folder), unbroken)
+        assert steps.calls == total + repeated
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"chunks": CHUNKS[:-1]},
+        {"chunks": [CHUNKS[0], *CHUNKS[:0:-1]]},
+        {"schedule": optim.step_decay(9)},
+    ],
+)
+def test_other_chunks_after_the_first_or_another_schedule_are_refused(change, tmp_path):
+    train_chunks(tmp_path)
+    with pytest.raises(bp.SettingError, match="other chunks"):
+        train_chunks(tmp_path, **change)

@@ -128,9 +128,13 @@ def test_dates_by_arithmetic_match_the_calendar():
         assert_allclose(computed[part.name], part.to_numpy(), atol=1e-8)
 
 
-@pytest.mark.parametrize("seed", range(40))
+SEEDS_WITH_EMPTY_AXES = (428, 464, 606, 641, 809, 828)
+
+
+@pytest.mark.parametrize("seed", [*range(40), *SEEDS_WITH_EMPTY_AXES])
 def test_random_graphs_and_their_gradients(seed):
-    random = RandomGraph(seed, (np.float32, np.float64)[seed % 2], symbolic=seed % 4 > 1)
+    dtype, empty = (np.float32, np.float64)[seed % 2], seed in SEEDS_WITH_EMPTY_AXES
+    random = RandomGraph(seed, dtype, symbolic=seed % 4 > 1, empty=empty)
     graph, builder = random.graph, Builder()
     builder.input("rows", (ROWS,), np.dtype(float))
     names = [builder.input("x", node.shape, node.dtype) for node in graph.inputs]

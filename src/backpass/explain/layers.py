@@ -12,18 +12,8 @@ from backpass import nn
 from backpass.explain.anatomy import VIEWS, Anatomy
 from backpass.graph.tensor import NDArray, Tensor, resolve
 from backpass.graph.trace import FLOAT64, as_tensor, evaluate_now
+from backpass.nn.activations import ACTIVATIONS
 
-ACTIVATIONS: dict[str, type[nn.Module]] = {
-    "linear": nn.Identity,
-    "sigmoid": nn.Sigmoid,
-    "tanh": nn.Tanh,
-    "relu": nn.ReLU,
-    "leaky_relu": nn.LeakyReLU,
-    "gelu": nn.GELU,
-    "selu": nn.SELU,
-    "softplus": nn.Softplus,
-    "softmax": nn.Softmax,
-}
 OTHER = "other"
 _PRODUCTS = ("contract", "call", "take")
 

@@ -13,11 +13,11 @@ import numpy as np
 from backpass import losses, nn, optim
 from backpass.errors import SettingError, ShapeError
 from backpass.explain.anatomy import Body
-from backpass.explain.layers import ACTIVATIONS
 from backpass.explain.step import Step
 from backpass.explain.subject import Loss, Subject, as_explainable, fitted_subject, subject_of
 from backpass.graph.elementwise import tanh
 from backpass.graph.tensor import Array, NDArray
+from backpass.nn.activations import ACTIVATIONS
 from backpass.settings import check_count, check_number
 from backpass.train.trainer import Trainer
 

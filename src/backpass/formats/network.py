@@ -15,11 +15,12 @@ from backpass.graph import tree
 from backpass.graph.calls import inline_calls
 from backpass.graph.context import current_trace
 from backpass.graph.elementwise import astype
-from backpass.graph.graph import Graph
+from backpass.graph.graph import Graph, topological_order
 from backpass.graph.parameter import Parameter, Statistic
 from backpass.graph.tensor import ROWS, Array, DType, NDArray, Rows, Shape, Tensor
-from backpass.graph.trace import INT32, INT64, check_closed
+from backpass.graph.trace import INT32, INT64, Trace, check_closed
 from backpass.nn.module import InputSpec, Module, as_network_input
+from backpass.nn.sequences import lengths_among, steps_left
 
 
 def describe_network(
@@ -33,20 +34,8 @@ def describe_network(
         )
     if isinstance(model, SavedNetwork) and (unchanged := model.as_read()):
         return unchanged
-    dtype, parameters = model.dtype, model.parameters()
-
-    def forward(*inputs: Tensor) -> Any:
-        return model.forward(*(as_network_input(x, dtype) for x in inputs))
-
-    # Whole numbers in the last call must not make a saved network round what it is given later.
-    wanted: list[tuple[Shape, DType]] = [((ROWS, *shape), dtype) for shape, _ in specs]
-    try:
-        graph, trace, structure = trace_function(forward, wanted, dtype)
-    except TraceError:
-        wanted = [
-            ((ROWS, *shape), INT64 if seen in (INT32, INT64) else dtype) for shape, seen in specs
-        ]
-        graph, trace, structure = trace_function(forward, wanted, dtype)
+    parameters = model.parameters()
+    graph, trace, structure = _trace_for_saving(model, specs)
     check_closed(graph)
     paths = {parameter: path for path, parameter in parameters.items()}
     names = [paths.get(parameter) for parameter in trace.parameters] + [None] * len(trace.captures)
@@ -60,7 +49,42 @@ def describe_network(
         "statistics": [path for path, each in parameters.items() if isinstance(each, Statistic)],
         "result": tree.unflatten(structure, range(len(graph.outputs))),
     }
+    if lengths_among(model, range(len(specs))) == 1 and _is_checked(graph.inputs[1], trace):
+        description["padded"] = True
     return description, arrays
+
+
+def _trace_for_saving(model: Module, specs: Sequence[InputSpec]) -> tuple[Graph, Trace, Any]:
+    """Whole numbers in the last call must not make a saved network round what it is given later.
+
+    So an input is of integers only if it was in that call, and the network takes nothing else.
+    """
+    dtype = model.dtype
+
+    def forward(*inputs: Tensor) -> Any:
+        return model.forward(*(as_network_input(x, dtype) for x in inputs))
+
+    def traced(whole: Sequence[bool]) -> tuple[Graph, Trace, Any]:
+        inputs: list[tuple[Shape, DType]] = [
+            ((ROWS, *shape), INT64 if is_whole else dtype)
+            for (shape, _), is_whole in zip(specs, whole, strict=True)
+        ]
+        return trace_function(forward, inputs, dtype)
+
+    seen_whole = [seen in (INT32, INT64) for _, seen in specs]
+    try:
+        graph, trace, structure = traced([False] * len(specs))
+    except TraceError:
+        return traced(seen_whole)
+    whole = [
+        seen and _is_checked(x, trace) for seen, x in zip(seen_whole, graph.inputs, strict=False)
+    ]
+    return traced(whole) if any(whole) else (graph, trace, structure)
+
+
+def _is_checked(given: Tensor, trace: Trace) -> bool:
+    """Whether a layer has asked for a check on it, which layers do for indices and lengths."""
+    return given in set(topological_order(tensor for tensor, _ in trace.checks))
 
 
 def checked_graph(description: Mapping[str, Any], arrays: Mapping[str, NDArray]) -> Graph:
@@ -97,6 +121,8 @@ class SavedNetwork(Module):
             for name in dict.fromkeys([*trainable, *names])
         }
         self._names, self._graph, self._result = names, graph, description["result"]
+        self._padded = description.get("padded") is True
+        require(samples > 1 or not self._padded, "it has padded sequences but no lengths")
         self._description = json.dumps(description)  # As text, it is no part of the network.
         self._seen_inputs[:] = [(node.shape[1:], node.dtype) for node in graph.inputs[:samples]]  # type: ignore[misc]
 
@@ -138,6 +164,8 @@ class SavedNetwork(Module):
             x.dtype.kind == "f" != dtype.kind for x, (_, dtype) in zip(inputs, specs, strict=True)
         ):
             raise DataError("This network takes whole numbers as input, but was given floats.")
+        if self._padded:
+            steps_left(*inputs[:2])  # For its check of the lengths, which a graph cannot hold.
         given_and_stored = [*inputs, *(trace.read(self._arrays[name]) for name in self._names)]
         pairs = zip(given_and_stored, self._graph.inputs, strict=True)
         outputs = self._graph.replay([astype(x, node.dtype) for x, node in pairs])

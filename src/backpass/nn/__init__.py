@@ -11,10 +11,12 @@ from backpass.nn.activations import (
     LeakyReLU,
     ReLU,
     Sigmoid,
+    SiLU,
     Softmax,
     Softplus,
     Tanh,
 )
+from backpass.nn.attention import SelfAttention
 from backpass.nn.augmentation import GaussianNoise, RandomShift
 from backpass.nn.branches import Branches, Residual
 from backpass.nn.convolution import Conv1d, Conv2d
@@ -66,7 +68,9 @@ __all__ = [
     "ReLU",
     "Recurrent",
     "Residual",
+    "SelfAttention",
     "Sequential",
+    "SiLU",
     "Sigmoid",
     "Softmax",
     "Softplus",

@@ -61,6 +61,11 @@ def gelu(x: Array) -> Array:
     return x * _normal_cdf(x)
 
 
+def silu(x: Array) -> Array:
+    """x * sigmoid(x), also called swish."""
+    return x * sigmoid(x)
+
+
 @custom_gradient(lambda delta, out, x: -(delta * expm1(-out)))
 def softplus(x: Array) -> Array:
     """log(1 + exp(x)), without overflow."""
@@ -119,6 +124,13 @@ class GELU(Module):
         return gelu(x)
 
 
+class SiLU(Module):
+    """x * sigmoid(x), also called swish."""
+
+    def forward(self, x: Array) -> Array:
+        return silu(x)
+
+
 class Softplus(Module):
     """log(1 + exp(x))."""
 
@@ -131,3 +143,18 @@ class Softmax(Module):
 
     def forward(self, x: Array) -> Array:
         return softmax(x)
+
+
+ACTIVATIONS: dict[str, type[Module]] = {
+    "linear": Identity,
+    "sigmoid": Sigmoid,
+    "tanh": Tanh,
+    "relu": ReLU,
+    "leaky_relu": LeakyReLU,
+    "gelu": GELU,
+    "selu": SELU,
+    "silu": SiLU,
+    "softplus": Softplus,
+    "softmax": Softmax,
+}
+"""The names under which explanations show them. Each must work with no arguments."""

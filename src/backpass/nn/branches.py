@@ -17,6 +17,8 @@ from backpass.nn.sequences import apply_layer, lengths_after
 class Residual(Module):
     """`shortcut(x) + layers(x)` (He and others, 2015). The shortcut is `x` itself by default."""
 
+    mixes_steps = False
+
     def __init__(
         self, *layers: Callable[..., Any], shortcut: Callable[..., Any] | None = None
     ) -> None:
@@ -38,6 +40,8 @@ class Residual(Module):
 
 class Branches(Module):
     """Several layers on the same input, with their outputs joined along the last axis."""
+
+    mixes_steps = False
 
     def __init__(self, *branches: Callable[..., Any]) -> None:
         if not branches:

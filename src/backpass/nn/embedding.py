@@ -28,6 +28,8 @@ class Embedding(Module):
     Any other number raises `IndexRangeError`.
     """
 
+    mixes_steps = False
+
     def __init__(
         self,
         count: int,

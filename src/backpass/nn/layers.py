@@ -72,6 +72,8 @@ class Dropout(Module):
 class Sequential(Module):
     """Layers applied one after another. A plain function of one array is a layer too."""
 
+    mixes_steps = False
+
     def __init__(self, *layers: Callable[..., Any]) -> None:
         for layer in layers:
             if isinstance(layer, type):
@@ -117,6 +119,3 @@ class Sequential(Module):
     def input_specs(self) -> list[InputSpec]:
         first = next((layer for layer in self.layers if not isinstance(layer, Dropout)), None)
         return super().input_specs() or (first.input_specs() if isinstance(first, Module) else [])
-
-    def __repr__(self) -> str:
-        return f"Sequential({', '.join(map(repr, self.layers))})"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from backpass.settings import check_count
 
 _KINDS_OF_INPUT_KEPT = 16
 _SHAPES_KEPT = 256
+_WIDEST_LINE = 80
 _CACHES = ("_compiled", "_shortcuts", "_walked")
 
 InputSpec = tuple[tuple[int, ...], DType]
@@ -161,6 +163,8 @@ class Module(Network):
             self._parameters[name].value = value
             return
         if isinstance(value, Parameter):
+            if getattr(type(self), name, None) is not None:  # Reading it would find the class's.
+                raise SettingError(f"{type(self).__name__} already has a {name}. Use another name.")
             vars(self).pop(name, None)
             self._parameters[name] = value
         else:
@@ -218,6 +222,10 @@ class Module(Network):
         """Every parameter by its path, such as `"0.weight"`. A tied one appears once."""
         return {path: value for path, value in self._contents() if isinstance(value, Parameter)}
 
+    def modules(self) -> dict[str, Module]:
+        """Every module inside this one by its path, such as `"0"` or `"encoder.2"`."""
+        return {path: value for path, value in self._contents() if isinstance(value, Module)}
+
     def loose_ends(self) -> list[Any]:
         ends: list[Any] = []
         for _, value in [("", self), *self._contents()]:
@@ -267,8 +275,18 @@ class Module(Network):
 
     def __repr__(self) -> str:
         shown = [
-            f"{name}={value!r}"
+            f"{name}={value!r}" if name.isidentifier() else repr(value)
             for name, value in self._members()
-            if isinstance(value, int | float | Module) and not name.startswith("_")
+            if _is_shown(name, value)
         ]
+        if sum(map(len, shown)) > _WIDEST_LINE:
+            lines = textwrap.indent(",\n".join(shown), "    ")
+            return f"{type(self).__name__}(\n{lines},\n)"
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _is_shown(name: str, value: Any) -> bool:
+    """Layers and plain settings are, but not weights or other arrays."""
+    leaves = tree.flatten(value)[0]
+    plain = all(isinstance(leaf, int | float | str) or callable(leaf) for leaf in leaves)
+    return plain and bool(leaves) and not name.startswith("_")

@@ -2,6 +2,7 @@
 
 A layer takes part by having a `lengths` argument. If it changes the time axis, it also has
 `output_lengths(lengths)`, which gives the new lengths, or None where no time axis is left.
+A layer that takes `lengths` but is right without them says so with `mixes_steps = False`.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from backpass.errors import DataError, ShapeError
+from backpass.errors import DataError, SettingError, ShapeError
 from backpass.graph.context import current_trace
 from backpass.graph.elementwise import where
 from backpass.graph.indexing import iota
@@ -83,7 +84,17 @@ def lengths_among(model: Module, inputs: Sequence[Array]) -> Array:
 
 
 def apply_layer(layer: Callable[..., Any], x: Array, lengths: Array) -> Array:
-    return layer(x, lengths=lengths) if lengths is not None and takes_lengths(layer) else layer(x)
+    if lengths is None:
+        return layer(x)
+    if takes_lengths(layer):
+        return layer(x, lengths=lengths)
+    for inner in layer.modules().values() if isinstance(layer, Module) else ():
+        if getattr(inner, "mixes_steps", takes_lengths(inner)):
+            raise SettingError(
+                f"The {type(inner).__name__} in {type(layer).__name__} would take the padding for "
+                "data. Write forward(self, x, lengths=None), and pass lengths on to it."
+            )
+    return layer(x)
 
 
 def lengths_after(layer: Any, lengths: Array) -> Array:

@@ -22,13 +22,18 @@ from backpass.train.partners import Sampler, with_partners
 from backpass.train.profile import Profile, profile_step
 from backpass.train.progress import ProgressBar
 from backpass.train.ranks import ALONE, Ranks
-from backpass.train.run import Run, RunCheckpoint
+from backpass.train.resuming import ChunksCheckpoint, RunCheckpoint
+from backpass.train.run import Run
 from backpass.train.shards import Shard, shard_of
 from backpass.train.stepper import Stepper
 from backpass.train.truncation import cut_into_windows
 from backpass.train.validation import hold_out
 
 Callback = Callable[["Trainer", History], bool | None]
+
+
+def _as_checkpoints(given: PathLike | Checkpoints) -> Checkpoints:
+    return given if isinstance(given, Checkpoints) else Checkpoints(given)
 
 
 class Trainer(Stepper):
@@ -119,13 +124,12 @@ class Trainer(Stepper):
         data, held_out = self._datasets(x, y, sample_weight, validation, row_numbers)
         if patience is not None and check_count("patience", patience) and held_out is None:
             raise SettingError("patience needs validation=(x, y), or a share such as 0.1.")
-        run, saver = Run(self), None
+        run, saver = Run(self.model), None
         history, best = run.history, run.best
         if checkpoint is not None:
-            folder = checkpoint if isinstance(checkpoint, Checkpoints) else Checkpoints(checkpoint)
             names = [getattr(each, "__name__", type(each).__name__) for each in callbacks]
             more = [patience, names, *(held_out.arrays if held_out else ())]
-            saver = RunCheckpoint(folder, self, data, epochs, more)
+            saver = RunCheckpoint(_as_checkpoints(checkpoint), self, data, epochs, more)
             saver.resume(run)
         at_once = 1 if held_out is not None or callbacks else epochs
         bar = ProgressBar(self.ranks.is_first and self.progress, epochs, history)
@@ -152,27 +156,37 @@ class Trainer(Stepper):
             best.restore()
             bar.close()
 
-    def train_chunks(self, chunks: Iterable[tuple[Any, Any]]) -> float:
+    def train_chunks(
+        self, chunks: Iterable[tuple[Any, Any]], *, checkpoint: PathLike | Checkpoints | None = None
+    ) -> float:
         """Train for one epoch on data that comes as `(x, y)` chunks, and return its mean loss.
 
         One chunk is held at a time. Batches and shuffling stay within a chunk, so give each a
-        whole number of batches.
+        whole number of batches. With `checkpoint`, progress is kept between chunks, and a resumed
+        call reads past those that it has learned from.
         """
+        saver = None if checkpoint is None else ChunksCheckpoint(_as_checkpoints(checkpoint), self)
         engine, kind, total, rows = None, None, 0.0, 0
         try:
             for x, y in chunks:
                 data = shard_of(self.ranks, x, y, None, self.model.dtype)
                 data.check_finite()
                 data = self._arranged(data)
+                is_done = saver is not None and saver.is_done(data)
                 if engine and data.kind == kind and self._capacity(data) <= engine.capacity:
                     engine.step.trace.run_checks(engine.step.batch, data.arrays)
                 else:
                     if engine and not engine.store_weights():
                         self._diverged(data, "a weight", 0)
                     engine, kind = self._prepare(data), data.kind
+                rows += data.samples
+                if saver is not None and is_done:
+                    total = saver.resumed_loss
+                    continue
                 for stretch in self._stretches(engine, data, 1, 0):
                     total += float(self._take_steps(engine, data, stretch).sum(dtype=np.float64))
-                rows += data.samples
+                if saver is not None and saver.checkpoints.due and engine.store_weights():
+                    saver.save(total)
         finally:
             # Unless the engine was discarded, its weights are worth keeping after an error too.
             finite = self._engine is not engine or engine is None or engine.store_weights()
@@ -180,6 +194,8 @@ class Trainer(Stepper):
             raise DataError("There are no chunks to learn from. A generator can be used only once.")
         if not finite:
             self._diverged(data, "a weight", 0)
+        if saver is not None:
+            saver.save(total)
         self.epochs += 1
         return total / rows
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from backpass import nn
 from backpass.explain.anatomy import Anatomy
-from backpass.explain.layers import ACTIVATIONS, OTHER, Layer, find_layers
+from backpass.explain.layers import OTHER, Layer, find_layers
 from backpass.explain.pruning.weights import operate
 from backpass.explain.pruning.workshop import Chain, Workshop
 from backpass.explain.subject import Inputs
 from backpass.graph.graph import topological_order
 from backpass.graph.parameter import Parameter
 from backpass.graph.tensor import NDArray
+from backpass.nn.activations import ACTIVATIONS
 
 _ROWS_MEASURED = 2048
 

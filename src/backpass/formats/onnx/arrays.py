@@ -86,8 +86,7 @@ def _windows(onnx: Builder, node: Tensor, x: str) -> str:
 
 
 def _scatter(onnx: Builder, node: Tensor, updates: str, places: str, shape: Sequence[Any]) -> str:
-    zeros = onnx.op("Expand", onnx.constant(0, node.dtype), onnx.shape(shape))
-    return onnx.op("ScatterND", zeros, places, updates, reduction="add")
+    return onnx.op("ScatterND", onnx.zeros(shape, node.dtype), places, updates, reduction="add")
 
 
 def _scatter_add(onnx: Builder, node: Tensor, updates: str, indices: str) -> str:

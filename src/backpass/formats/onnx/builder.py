@@ -92,6 +92,10 @@ class Builder:
             lengths = self.op("Mul", lengths, rows)
         return lengths
 
+    def zeros(self, dims: Sequence[Dim | Shape], dtype: DType) -> str:
+        zero = numpy_helper.from_array(np.zeros(1, dtype))
+        return self.op("ConstantOfShape", self.shape(dims), value=zero)
+
     def reshape(self, value: str, dims: Sequence[Dim | Shape]) -> str:
         return self.op("Reshape", value, self.shape(dims), allowzero=1)
 

@@ -47,6 +47,8 @@ class _Walk:
     def _visit(self, node: Tensor) -> Any:
         onnx, name = self._onnx, node.op.name
         operands = [self._values[operand] for operand in node.inputs]
+        if 0 in node.shape:  # ONNX Runtime's optimiser can mistake a length of 0 for one of 1.
+            return _Value(onnx.zeros(node.shape, node.dtype), node.shape)
         match name:
             case "constant":
                 return _Value(onnx.constant(node.attrs["value"], node.dtype), ())
