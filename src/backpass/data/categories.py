@@ -1,7 +1,7 @@
 """Tell which cells are spellings of one category, and give each category its number."""
 
+import functools
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -11,6 +11,10 @@ from backpass.data.cells import GAP_WORDS, is_gap_word, tidy
 
 UNKNOWN = -1
 GAP = ""
+_CODEBOOKS_KEPT = 1024
+_FEW_CELLS = 500
+"""Python looks up so many before Polars has found which are distinct."""
+_FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
 def category_keys(cells: pl.Series, keep_case: bool = False) -> pl.Series:
@@ -56,35 +60,66 @@ def case_matters(cells: pl.Series) -> bool:
     return len(letters) - letters.str.to_lowercase().n_unique() > 5
 
 
-def number_cells(cells: pl.Series, known: Sequence[str], keep_case: bool) -> NDArray[np.int32]:
+def number_cells(cells: pl.Series, known: tuple[str, ...], keep_case: bool) -> NDArray[np.int32]:
     """Each cell's position in `known`, or UNKNOWN."""
-    cells = cells.cast(pl.String).fill_null(GAP)
-    spellings = pl.Series(known, dtype=pl.String)
-    if len(set(known)) == len(known):
-        exact = cells.cast(pl.Enum(spellings), strict=False)
-        if not exact.has_nulls():
-            return exact.to_physical().to_numpy().astype(np.int32)
-    distinct = cells.unique()
-    positions = _look_up(distinct, spellings)
-    if positions.has_nulls():
-        keys, known_keys = category_keys(distinct, keep_case), category_keys(spellings, keep_case)
-        positions = positions.fill_null(_look_up(keys, known_keys))
-        if positions.has_nulls():
-            positions = positions.fill_null(_look_up(_loose_keys(keys), _loose_keys(known_keys)))
-    rows = cells.cast(pl.Enum(distinct)).to_physical()
-    return positions.fill_null(UNKNOWN).gather(rows).to_numpy()
+    return _codebook(known, keep_case).number(cells.cast(pl.String))
 
 
-def _look_up(keys: pl.Series, known: pl.Series) -> pl.Series:
-    """Each key's position in `known`, or null. A key that is there twice identifies nothing."""
-    repeats = Counter(known.to_list())
-    positions = {key: at for at, key in enumerate(known.to_list()) if repeats[key] == 1}
-    return pl.Series(list(map(positions.get, keys.to_list())), dtype=pl.Int32)
+class _Codebook:
+    """Finds a cell by its exact spelling, failing that by its key, and last by its loose key."""
+
+    def __init__(self, known: tuple[str, ...], keep_case: bool) -> None:
+        self._known, self._keep_case = pl.Series(known, dtype=pl.String), keep_case
+        self._exact = _positions(self._known)
+
+    @functools.cached_property
+    def _by_key(self) -> tuple[dict[str, int], dict[str, int]]:
+        keys = category_keys(self._known, self._keep_case)
+        return _positions(keys), _positions(_loose_keys(keys))
+
+    @functools.cached_property
+    def _gap(self) -> int:
+        return self._exact[GAP] if GAP in self._exact else self._search([GAP])[GAP]
+
+    def number(self, cells: pl.Series) -> NDArray[np.int32]:
+        if len(cells) <= _FEW_CELLS:
+            return self._number_each(cells.to_list())
+        cells = cells.fill_null(GAP)
+        spellings = pl.Series(list({*self._exact, GAP}))
+        rows = cells.cast(pl.Enum(spellings), strict=False)
+        if rows.has_nulls():
+            spellings = cells.unique()
+            rows = cells.cast(pl.Enum(spellings))
+        return np.take(self._number_each(spellings.to_list()), rows.to_physical().to_numpy())
+
+    def _number_each(self, cells: list[str | None]) -> NDArray[np.int32]:
+        others = self._search(list({x for x in cells if x and x not in self._exact}))
+        found = (others.get(x, self._exact.get(x)) if x else self._gap for x in cells)
+        return np.fromiter(found, np.int32, len(cells))
+
+    def _search(self, spellings: list[str]) -> dict[str, int]:
+        if not spellings:
+            return {}
+        keys = category_keys(pl.Series(spellings), self._keep_case)
+        by_key, by_loose_key = self._by_key
+        return {
+            spelling: by_key.get(key, by_loose_key.get(loose, UNKNOWN))
+            for spelling, key, loose in zip(spellings, keys, _loose_keys(keys), strict=True)
+        }
+
+
+_codebook = functools.lru_cache(_CODEBOOKS_KEPT)(_Codebook)
+
+
+def _positions(keys: pl.Series) -> dict[str, int]:
+    """A key that is there twice identifies nothing."""
+    repeats = Counter(keys.to_list())
+    return {key: at for at, key in enumerate(keys.to_list()) if repeats[key] == 1}
 
 
 def _loose_keys(keys: pl.Series) -> pl.Series:
     """Undo what another reader may have done: pandas reads 007 as 7, 1.50 as 1.5, NA as a gap."""
-    key = pl.col("key").str.to_lowercase().replace({"true": "1", "false": "0"})
+    key = pl.col("key").str.to_lowercase().replace(_FLAGS)
     number = key.cast(pl.Float64, strict=False)
     loose = (
         pl.when(key.is_in(GAP_WORDS))

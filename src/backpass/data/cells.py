@@ -1,5 +1,7 @@
 """What counts as a gap, and how any cell reads as text."""
 
+import math
+
 import polars as pl
 
 GAP_WORDS = (
@@ -18,6 +20,12 @@ def tidy(text: pl.Series) -> pl.Series:
     return text.str.normalize("NFKC").str.strip_chars(" \t\n\r\0\u200b\ufeff")
 
 
+def are_finite(values: pl.Series) -> bool:
+    """A quick test, by their sum, that passes over nulls. Huge numbers may fail it too."""
+    return math.isfinite(values.sum())
+
+
 def spread(cells: pl.Series, count: int = 500) -> pl.Series:
     """About `count` filled cells from all over a column."""
-    return cells.drop_nulls().gather_every(max(len(cells) - cells.null_count(), count) // count)
+    filled = cells.drop_nulls() if cells.has_nulls() else cells
+    return filled.gather_every(len(filled) // count) if len(filled) >= 2 * count else filled

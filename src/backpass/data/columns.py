@@ -4,7 +4,6 @@ The fields of these classes are the saved form of a schema: add to them with a d
 never rename or remove one.
 """
 
-import math
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
@@ -13,6 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from backpass.data.categories import number_cells
+from backpass.data.cells import are_finite
 from backpass.data.dates import ORDERS, PARTS, date_features, read_dates
 from backpass.data.numbers import (
     Reading,
@@ -78,7 +78,7 @@ class NumberColumn:
         if not (is_plain and cells.dtype.is_numeric()):
             return None
         floats = cells.cast(pl.Float64)
-        return floats if math.isfinite(floats.sum()) else None
+        return floats if are_finite(floats) else None
 
     def _unit_in(self, table: Table, name: str, reading: Reading) -> str | None:
         if self.unit is None:
@@ -148,7 +148,7 @@ Column: TypeAlias = NumberColumn | DateColumn | CategoryColumn | UnusedColumn
 
 
 def refuse_infinity(table: Table, name: str, values: pl.Series) -> None:
-    if (is_infinite := values.is_infinite().fill_null(False)).any():
+    if not are_finite(values) and (is_infinite := values.is_infinite().fill_null(False)).any():
         raise table.cell_error(
             name, is_infinite, "is infinite. Replace it with a finite number, or empty the cell."
         )

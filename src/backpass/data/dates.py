@@ -1,6 +1,7 @@
 """Read dates as people write them, and turn them into numbers that a network can use."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import polars as pl
@@ -72,9 +73,12 @@ def read_dates(table: Table, name: str, order: str | None) -> tuple[pl.Series, s
             cells = cells.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return cells.cast(pl.Datetime("us")), order
 
-    text = cells.cast(pl.String).str.strip_chars()
-    text = text.set(is_gap_word(text), None)
-    if (moments := _read_standard(text)) is not None:
+    text = cells.cast(pl.String)
+    if (moments := _read_standard(text)) is None:
+        text = text.str.strip_chars()
+        text = text.set(is_gap_word(text), None)
+        moments = _read_standard(text)
+    if moments is not None:
         return moments, order
 
     order = order or table.spelled_earlier(name)
@@ -116,9 +120,9 @@ def read_dates(table: Table, name: str, order: str | None) -> tuple[pl.Series, s
 
 
 def _read_standard(text: pl.Series) -> pl.Series | None:
-    first = text.drop_nulls().head(1)
+    first = text.drop_nulls().first()
     for spelling, pattern in WHOLE_COLUMN_FORMATS.items():
-        if first.str.contains(pattern).all():
+        if first is None or re.match(pattern, str(first)):
             moments = text.str.to_datetime(spelling, time_unit="us", strict=False)
             if moments.null_count() == text.null_count():
                 return moments

@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import io
-import math
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from backpass.data.cells import are_finite
 from backpass.data.layout import Grid
 from backpass.data.limits import check_width
 from backpass.errors import DataError
@@ -217,7 +217,7 @@ def _parse_numbers(data: bytes, separator: str, width: int, numbers: Types) -> p
         cells = pl.read_csv(data, has_header=False, separator=separator, schema=types).rechunk()
     except pl.exceptions.PolarsError:
         return None
-    return cells if all(math.isfinite(cells.to_series(at).sum()) for at in numbers) else None
+    return cells if all(are_finite(cells.to_series(at)) for at in numbers) else None
 
 
 def _has_leading_zeros(data: bytes, separator: str) -> bool:

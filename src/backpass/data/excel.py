@@ -48,7 +48,8 @@ def read_sheet(data: bytes, source: str, sheet: str | int | None) -> Grid:
                 "Choose another with --sheet."
             )
     columns = enumerate(zip(*rows, strict=True))
-    cells = pl.DataFrame({str(position): list(map(_as_text, cells)) for position, cells in columns})
+    texts = (pl.Series(str(at), list(map(_as_text, cells)), pl.String) for at, cells in columns)
+    cells = pl.DataFrame(list(texts))
     lines = np.arange(1, cells.height + 1)
     return Grid(source, "sheet", cells, lines, np.full(cells.height, cells.width), None, (*notes,))
 
@@ -62,8 +63,10 @@ def _find_sheet(names: list[str], wanted: str, source: str) -> str:
     raise DataError(f"{source} has no sheet {quote(wanted)}. {nearest(wanted, names)}")
 
 
-def _as_text(cell: object) -> str:
+def _as_text(cell: object) -> str | None:
     """A cell as a CSV file would hold it. A workbook stores the label 1 as 1.0."""
+    if isinstance(cell, str):
+        return cell or None
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0")
     return str(getattr(cell, "value", cell))  # An error cell keeps its text, such as #REF!.

@@ -2,22 +2,24 @@
 
 import datetime
 import decimal
-import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from types import NoneType
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from backpass.data.cells import are_finite
 from backpass.data.limits import check_width
 from backpass.data.table import Table, distinct_names
 from backpass.errors import DataError
 from backpass.forks import check_polars_runs
 
 FRAME, ARRAY, DICT = "the data frame", "the array", "the data"
+_GAP_OBJECTS = {"None", "nan", "NaN", "NaT", "<NA>"}
 
 
 def from_memory(data: Any) -> Table:
@@ -75,24 +77,30 @@ def from_polars(frame: pl.DataFrame, source: str) -> Table:
     _check_shape(frame.shape, source)
     names = distinct_names(frame.columns)
     types = zip(names, frame.dtypes, strict=True)
-    categorical = {name for name, dtype in types if dtype in (pl.Categorical, pl.Enum)}
-    cells = pl.DataFrame([_simplify(column.alias(str(at))) for at, column in enumerate(frame)])
-    lines = np.arange(frame.height)
-    return Table(source, names, cells, lines, "frame", categorical=frozenset(categorical))
+    categorical = frozenset(name for name, dtype in types if dtype in (pl.Categorical, pl.Enum))
+    return _table(source, names, frame.get_columns(), categorical=categorical)
+
+
+def _table(source: str, names: Sequence[str], columns: Iterable[pl.Series], **facts: Any) -> Table:
+    cells = pl.DataFrame([_simplify(column).alias(str(at)) for at, column in enumerate(columns)])
+    _check_shape(cells.shape, source)
+    facts = {"origin": "frame", **facts}
+    return Table(source, tuple(names), cells, np.arange(cells.height), **facts)
 
 
 def _simplify(column: pl.Series) -> pl.Series:
     """Leave fewer types to tell apart, and null as the only gap."""
-    if column.dtype in (pl.Categorical, pl.Enum, pl.Null, pl.Time):
+    dtype = column.dtype
+    if dtype.is_float():
+        return column if are_finite(column) else column.fill_nan(None)
+    if isinstance(dtype, pl.Categorical | pl.Enum | pl.Null | pl.Time):
         return column.cast(pl.String)
-    if column.dtype.is_float():
-        return column.fill_nan(None) if math.isnan(column.sum()) else column
-    if column.dtype.is_decimal():
+    if dtype.is_decimal():
         return column.cast(pl.Float64)
-    if column.dtype == pl.Duration:
+    if isinstance(dtype, pl.Duration):
         return column.dt.total_microseconds() / 1e6
-    if column.dtype == pl.Object:
-        return _from_objects(np.fromiter(column, object, len(column))).alias(column.name)
+    if isinstance(dtype, pl.Object):
+        return _simplify(_from_objects(column.to_list()))
     return column
 
 
@@ -107,36 +115,38 @@ def _from_dict(data: Mapping[Any, Any]) -> Table:
     shapes = {column.shape for column in columns}
     if len(shapes) != 1 or columns[0].ndim > 1:
         raise DataError("A dict must hold the cells of one row, or columns of equal length.")
-    names = distinct_names([str(key) for key in data])
-    cells = pl.DataFrame(dict(zip(names, map(_from_vector, columns), strict=True)))
-    return from_polars(cells, DICT)
+    return _table(DICT, distinct_names([str(key) for key in data]), map(_from_vector, columns))
 
 
 def _from_pandas(frame: Any) -> Table:
     """Column by column through NumPy, as the direct conversion needs pyarrow."""
     _check_shape(frame.shape, FRAME)
-    labels = list(frame.columns)
+    labels = frame.columns.tolist()
     names = distinct_names([str(label) for label in labels])
     columns = dict(zip(names, (column for _, column in frame.items()), strict=True))
-    cells = pl.DataFrame({name: _from_pandas_column(column) for name, column in columns.items()})
-    return replace(
-        from_polars(cells, FRAME),
+    return _table(
+        FRAME,
+        names,
+        map(_from_pandas_column, columns.values()),
         named=labels != list(range(len(labels))),
-        categorical=frozenset(name for name in names if columns[name].dtype.name == "category"),
+        categorical=frozenset(name for name in names if hasattr(columns[name].dtype, "categories")),
     )
 
 
 def _from_pandas_column(column: Any) -> pl.Series:
-    if column.dtype.name == "category":
-        values = _from_pandas_column(column.cat.categories.to_series())
-        return values.gather(pl.Series(column.cat.codes.to_numpy()).cast(int).replace(-1, None))
-    if getattr(column.dtype, "tz", None) is not None:
-        column = column.dt.tz_convert(None)
-    if isinstance(column.dtype, np.dtype) and column.dtype != object:
+    dtype = column.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return _from_vector(column.to_numpy())
+    if hasattr(dtype, "categories"):
+        values = _from_pandas_column(dtype.categories.to_series())
+        return values.gather(pl.Series(column.array.codes).cast(int).replace(-1, None))
+    if getattr(dtype, "tz", None) is not None:
+        return _from_pandas_column(column.dt.tz_convert(None))
+    if dtype.name in ("str", "string") and dtype.storage == "pyarrow":
+        return pl.Series(column.array.__arrow_array__())
     objects = np.array(column.astype(object), dtype=object)
     objects[column.isna().to_numpy()] = None
-    return _from_objects(objects)
+    return _from_objects(objects.tolist())
 
 
 def _as_array(data: Any) -> NDArray[Any]:
@@ -162,8 +172,7 @@ def _from_array(array: NDArray[Any], source: str) -> Table:
             array if array.dtype.isnative and array.dtype.char not in "eg" else array.astype(float)
         )
         return Table(source, names, cells, np.arange(len(array)), "array", named=False)
-    frame = pl.DataFrame(dict(zip(names, map(_from_vector, array.T), strict=True)))
-    return replace(from_polars(frame, source), origin="array", named=False)
+    return _table(source, names, map(_from_vector, array.T), origin="array", named=False)
 
 
 def _check_shape(shape: tuple[int, ...], source: str) -> None:
@@ -184,33 +193,31 @@ def _from_vector(values: NDArray[Any]) -> pl.Series:
     if kind in "Mm":
         return pl.Series(values.astype(f"{kind}8[us]"))
     if kind in "biuf":
-        return pl.Series(values.astype(float) if values.dtype.char in "eg" else values)
-    return _from_objects((values.astype(str) if kind == "S" else values).astype(object))
+        plain = values.astype(float) if values.dtype.char in "eg" else values
+        return pl.Series(plain, nan_to_null=True)
+    return _from_objects((values.astype(str) if kind == "S" else values).tolist())
 
 
-def _from_objects(objects: NDArray[np.object_]) -> pl.Series:
+def _from_objects(objects: list[Any]) -> pl.Series:
     """Python objects as a column of the type they share, or else as text."""
-    types = set(map(type, objects))
-    if types <= {str, type(None)}:
-        return pl.Series(objects.tolist(), dtype=pl.String)
+    if set(map(type, objects)) <= {str, NoneType}:
+        return pl.Series(objects, dtype=pl.String)
 
-    text = pl.Series(list(map(str, objects)), dtype=pl.String)
-    is_gap = text.is_in(["None", "nan", "NaN", "NaT", "<NA>"]).to_numpy()
-    is_gap = is_gap & ~np.fromiter((isinstance(cell, str) for cell in objects), bool)
-    text = text.scatter(np.flatnonzero(is_gap), None)
-    types = set(map(type, objects[~is_gap]))
+    cells = [x if isinstance(x, str) or str(x) not in _GAP_OBJECTS else None for x in objects]
+    types = set(map(type, cells)) - {NoneType}
 
     def all_are(*kinds: type) -> bool:
         return bool(types) and all(issubclass(found, kinds) for found in types)
 
+    def each_as(convert: Callable[[Any], Any]) -> list[Any]:
+        return [None if cell is None else convert(cell) for cell in cells]
+
     if all_are(bool, np.bool_):
-        return text == "True"
+        return pl.Series(each_as(bool), dtype=pl.Boolean)
+    if all_are(numbers.Integral) and all(-(2**63) <= (cell or 0) < 2**63 for cell in cells):
+        return pl.Series(each_as(int), dtype=pl.Int64)
     if all_are(numbers.Real, decimal.Decimal):
-        is_whole = all_are(numbers.Integral)
-        whole = text.cast(pl.Int64, strict=False)
-        if is_whole and whole.null_count() == text.null_count():
-            return whole
-        return pl.Series(np.where(is_gap, np.nan, objects).astype(float))
+        return pl.Series(each_as(float), dtype=pl.Float64)
     if all_are(datetime.timedelta):
-        return pl.Series(np.where(is_gap, np.array(None), objects).tolist(), dtype=pl.Duration)
-    return text
+        return pl.Series(cells, dtype=pl.Duration)
+    return pl.Series(each_as(str), dtype=pl.String)

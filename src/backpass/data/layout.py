@@ -230,7 +230,8 @@ def _is_summary(cells: pl.DataFrame, earlier: EarlierSums) -> bool:
     if len(numeric) < 2 or cells.height < 6:
         return False
     # Spares a pass over whole columns: a total is far from the values just above it.
-    if not all(_ends_far_out(cells.to_series(at)) for at in numeric):
+    plainest_first = sorted(numeric, key=lambda at: not last[at].replace(".", "").isdecimal())
+    if not all(_ends_far_out(cells.to_series(at)) for at in plainest_first):
         return False
     return all(_ends_in_summary(cells, at, earlier, mean_counts=False) for at in numeric)
 

@@ -20,13 +20,12 @@ def check_width(columns: int, source: str) -> None:
 def check_cells(table: Table) -> None:
     if not isinstance(table.cells, pl.DataFrame):
         return
-    longest = table.cells.select(pl.col(pl.String).str.len_bytes().max())
-    for column in longest:
-        if (column.item() or 0) > MOST_CELL_BYTES:
-            name = table.names[table.cells.get_column_index(column.name)]
+    for name, cells in zip(table.names, table.cells, strict=True):
+        could_hold_it = cells.dtype == pl.String and cells.estimated_size() > MOST_CELL_BYTES
+        if could_hold_it and (is_long := cells.str.len_bytes() > MOST_CELL_BYTES).any():
             raise table.cell_error(
                 name,
-                table.column(name).str.len_bytes() > MOST_CELL_BYTES,
+                is_long,
                 f"is over the limit of {MOST_CELL_BYTES:,} bytes a cell. Look for a quotation "
                 "mark that is closed too late, or remove the column.",
             )

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import polars as pl
 
-from backpass.data.cells import is_gap_word, spread, tidy
+from backpass.data.cells import are_finite, is_gap_word, spread, tidy
 from backpass.data.table import Table
 from backpass.data.wording import option, quote
 from backpass.errors import SettingError
@@ -20,6 +20,8 @@ PARTS = (
     r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?(?:[eE][-+]?[0-9]+)?)(?P<last_sign>-)?"
     r" ?(?P<suffix>%|\p{Sc}|[\p{L}°][\p{L}/]{0,9}[23]?)?(?P<close>\))?$"
 )
+# Most words and dates, which this spares the far dearer PARTS.
+NEVER_A_NUMBER = r"^[A-Za-z]{3}|[0-9][-/:][0-9]"
 # With exactly three digits after its only mark, a number reads both ways.
 EITHER_WAY = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}(?:[^0-9.,eE][^.,]*)?$"
 
@@ -71,7 +73,7 @@ def read_numbers(cells: pl.Series, decimal: str) -> Reading:
     rows = values.is_null().arg_true()
     rows = rows.filter(~is_gap_word(cells.gather(rows)))
     unread = cells.gather(rows)
-    if not unread.str.contains(r"\d").any():
+    if not (unread.str.contains(r"\d") & ~unread.str.contains(NEVER_A_NUMBER)).any():
         return Reading(decimal, values, nothing.scatter(rows, True))
 
     written = unread.to_frame("cell").join(
@@ -89,7 +91,7 @@ def _cast(text: pl.Series, decimal: str) -> pl.Series:
     if decimal == ",":
         text = text.str.replace_many([".", ","], ["?", "."])
     values = text.cast(pl.Float64, strict=False)
-    return values.fill_nan(None) if values.is_nan().any() else values
+    return values if are_finite(values) else values.fill_nan(None)
 
 
 def _read_written(cells: pl.Series, decimal: str) -> pl.DataFrame:
@@ -122,7 +124,7 @@ def _read_written(cells: pl.Series, decimal: str) -> pl.DataFrame:
 def best_reading(cells: pl.Series, preferred: str = ".") -> Reading:
     """The reading that leaves the fewest words, with `preferred` as the mark in a tie."""
     reading = read_numbers(cells, preferred)
-    if reading.words:
+    if reading.words and tidy(cells.filter(reading.is_word)).str.contains("[.,]").any():
         other = read_numbers(cells, OTHER_MARK[preferred])
         if other.words < reading.words:
             return other

@@ -68,7 +68,7 @@ class ClassColumn:
         cells = table.column(name)
         # As text of the training type, so that float32 0.1 is spelled the same on both sides.
         known = pl.Series(self.labels.tolist() if self.labels.dtype.kind in "OU" else self.labels)
-        spellings = known.cast(pl.String).to_list()
+        spellings = tuple(known.cast(pl.String).to_list())
         labels = number_cells(cells, spellings, self.keep_case)
         present = cells.is_not_null().to_numpy().copy()
         if cells.dtype == pl.String:
