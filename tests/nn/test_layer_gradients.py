@@ -9,9 +9,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import backpass as bp
 from backpass import losses, nn, optim
+from backpass.nn.activations import ACTIVATIONS
+from benchmarks.trust.exports import largest_difference
 
 IMAGES, SEQUENCES = (3, 7, 6, 4), (3, 7, 4)
 CASES = {
+    "Dense": (nn.Dense(4, 3), SEQUENCES),
+    "Dropout": (nn.Dropout(0.3), SEQUENCES),
     "Conv1d": (nn.Conv1d(4, 6, 3, stride=2, padding="causal", dilation=2, groups=2), SEQUENCES),
     "Conv2d": (nn.Conv2d(4, 5, (2, 3), stride=(2, 1), padding="same"), IMAGES),
     "MaxPool1d": (nn.MaxPool1d(3, stride=2, padding=1), SEQUENCES),
@@ -34,6 +38,15 @@ CASES = {
     "SelfAttention": (nn.SelfAttention(4, 2, causal=True), SEQUENCES),
     "LastStep": (nn.LastStep(bidirectional=True), SEQUENCES),
 }
+
+
+def test_every_layer_has_a_case():
+    exported = {name: getattr(nn, name) for name in nn.__all__}
+    layers = {
+        name for name, x in exported.items() if isinstance(x, type) and issubclass(x, nn.Module)
+    }
+    activations = {kind.__name__ for kind in ACTIVATIONS.values()}
+    assert set(CASES) == layers - activations - {"Module", "Recurrent", "Sequential"}
 
 
 @pytest.fixture(params=CASES)
@@ -73,9 +86,10 @@ def test_a_training_step_descends_the_finite_difference_gradient(case, rng):
     assert claimed == pytest.approx(measured, rel=1e-5)
 
 
-def test_saving_and_pickling_keep_the_outputs(case, tmp_path):
+def test_saving_pickling_and_exporting_keep_the_outputs(case, tmp_path):
     model, x = case
     expected = model(x)
     bp.save(model, tmp_path / "model.safetensors")
     assert_allclose(bp.load(tmp_path / "model.safetensors")(x), expected, atol=1e-12)
     assert_array_equal(pickle.loads(pickle.dumps(model))(x), expected)
+    assert largest_difference(model, [x], tmp_path / "model.onnx") < 1e-5

@@ -164,7 +164,7 @@ def test_the_methods_of_other_libraries_point_to_ours(name, advice):
 def test_a_long_network_prints_a_layer_a_line():
     model = nn.Sequential(nn.Conv1d(1, 2, 3), Nested(), nn.ReLU())
     lines = repr(model).splitlines()
-    assert lines[1].startswith("    Conv1d(inputs=1, outputs=2, size=(3,)")
+    assert lines[1].startswith("    Conv1d(inputs=1, outputs=2, size=(3,), stride=(1,)")
     assert "blocks=[Dense(inputs=3, outputs=3), {'gate'" in repr(model)
     assert lines[-2:] == ["    ReLU(),", ")"]
 

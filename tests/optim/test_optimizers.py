@@ -73,6 +73,11 @@ CASES = {
 }
 
 
+def test_every_rule_has_a_case():
+    rules = {name for name in optim.__all__ if name[0].isupper()} - {"Optimizer"}
+    assert {type(optimizer).__name__ for optimizer, _ in CASES.values()} == rules
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_rule_matches_numpy(name):
     assert_trains_like(*CASES[name])

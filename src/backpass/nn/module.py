@@ -275,11 +275,11 @@ class Module(Network):
 
     def __repr__(self) -> str:
         shown = [
-            f"{name}={value!r}" if name.isidentifier() else repr(value)
+            f"{name}={value!r}" if name.isidentifier() else getattr(value, "__name__", repr(value))
             for name, value in self._members()
             if _is_shown(name, value)
         ]
-        if sum(map(len, shown)) > _WIDEST_LINE:
+        if self.modules() and sum(map(len, shown)) > _WIDEST_LINE:
             lines = textwrap.indent(",\n".join(shown), "    ")
             return f"{type(self).__name__}(\n{lines},\n)"
         return f"{type(self).__name__}({', '.join(shown)})"
