@@ -176,7 +176,7 @@ def adult_explained(bench: Bench) -> Figures:
         "Adult: rules",
         f"{len(found.rules)} at {found.fidelity:.1%}; {agreed:.1%} on the test file",
     )
-    shares = explain.integrated_gradients(model, test, rows=slice(1000))
+    shares = explain.integrated_gradients(model, test)
     assert shares.change is not None
     moved = np.abs(shares.change) > 1e-4
     yield "Adult: sums", completeness(shares.values.sum(1)[moved], shares.change[moved])

@@ -5,9 +5,11 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.tree import DecisionTreeRegressor
 
 import backpass as bp
 from backpass import explain
+from backpass.explain.rule_tree import Tree
 
 
 def holds(condition, row):
@@ -64,3 +66,13 @@ def test_rules_for_numbers_speak_of_dates_and_gaps(rng):
 def test_too_few_rows_are_refused(loan_model, loans):
     with pytest.raises(bp.DataError, match="too few"):
         explain.rules(loan_model, loans[:5])
+
+
+def test_the_tree_finds_the_leaves_of_scikit_learn(rng):
+    ranks = rng.integers(0, [2, 7, 33], (400, 3))
+    targets = np.maximum(rng.normal(size=(400, 2)) + np.sin(ranks[:, 1:]), 0)
+    leaf = np.zeros(400, int)
+    for node, branch in enumerate(Tree(list(ranks.T)).grow(targets, 9), start=1):
+        leaf[branch.rows] = node
+    theirs = DecisionTreeRegressor(max_leaf_nodes=9, min_samples_leaf=5).fit(ranks, targets)
+    assert len(set(zip(leaf, theirs.apply(ranks), strict=True))) == len(set(leaf)) == 9

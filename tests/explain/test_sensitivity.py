@@ -99,3 +99,15 @@ def test_mistakes_are_named(loan_model, loans):
         explain.response_curve(loan_model, loans, "incom")
     with pytest.raises(bp.SettingError, match="after fit"):
         explain.gradients(bp.Classifier(), loans)
+
+
+def test_the_sum_is_complete_across_very_steep_ramps(rng):
+    middles, heights = rng.uniform(0.1, 0.9, 20), rng.normal(size=20)
+
+    def ramps(x):
+        return (bp.clip((x - middles) * 1e7, -1, 1) * heights).sum(1, keepdims=True)
+
+    network = nn.Sequential(nn.Dense(1, 1, bias=False, dtype=np.float64), ramps)
+    network[0].weight = [[1.0]]
+    found = explain.integrated_gradients(network, np.array([[0.5], [1.0]]))
+    assert found.values[:, 0] == pytest.approx(found.change, rel=0.006)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from backpass.explain.pages.walk import show
     from backpass.explain.rule_list import Rules, rules
 
-# These need Polars, scikit-learn or the libraries of the `explain` extra.
+# These need Polars, or the libraries of the `explain` extra.
 _LAZY = {
     "Curve": "curves",
     "Rules": "rule_list",

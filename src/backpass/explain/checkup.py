@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from backpass.explain.anatomy import Anatomy
 from backpass.explain.step import LayerTrace, Step
 from backpass.explain.subject import Loss, subject_of
 from backpass.explain.tables import Rows, Tabular
+from backpass.graph.tensor import ROWS, resolve
 
-_MOST_ROWS = 256
-_MOST_CELLS = 200_000
+_FEWEST_ROWS, _MOST_ROWS = 32, 256
+_MOST_CELLS = 500_000
+"""Of the widest array, as NumPy keeps every one."""
 _STEEPEST = {"sigmoid": 0.25, "tanh": 1.0}
 _FLAT = 0.05
 _NEARLY_ALWAYS = 0.9
@@ -50,6 +53,10 @@ class LayerHealth:
     saturated: float
     gradient: float
 
+    def cells(self) -> list[str]:
+        shares = f"{self.dead:.0%}", f"{self.saturated:.0%}"
+        return [self.name, self.function, f"{self.units:,}", *shares, f"{self.gradient:.3g}"]
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -73,17 +80,7 @@ class Health(Tabular):
     rows: int
 
     def table(self) -> tuple[Sequence[str], Rows]:
-        rows = [
-            [
-                x.name,
-                x.function,
-                f"{x.units:,}",
-                f"{x.dead:.0%}",
-                f"{x.saturated:.0%}",
-                f"{x.gradient:.3g}",
-            ]
-            for x in self.layers
-        ]
+        rows = [layer.cells() for layer in self.layers]
         return ["layer", "activation", "units", "dead", "saturated", "delta / last delta"], rows
 
     def remarks(self) -> list[str]:
@@ -94,8 +91,9 @@ class Health(Tabular):
 def health(model: Any, x: Any, y: Any = None, loss: Loss | None = None) -> Health:
     """Check each layer on up to 256 rows. The arguments are those of `trace`."""
     subject = subject_of(model, x, y, loss).labelled()
-    cells = sum(math.prod(array.shape[1:]) for array in subject.inputs)
-    subject = subject.sample(min(max(_MOST_CELLS // cells, 32), _MOST_ROWS))
+    nodes = Anatomy(subject.network, subject.inputs).nodes
+    widest = max(math.prod(resolve(node.shape, 1)) for node in nodes if ROWS in node.shape)
+    subject = subject.sample(min(max(_MOST_CELLS // widest, _FEWEST_ROWS), _MOST_ROWS))
     parameters = subject.network.parameters()
     traced = Step(subject, summed=True).layers
     traced = [each for each in traced if parameters[each.connections[0].path].trainable]

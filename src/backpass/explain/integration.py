@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from backpass.nn.module import Module
 TOLERANCE = 0.005
 _POINTS = 8
 _FIRST_STRETCHES = 8
-_MOST_HALVINGS = 16
+_MOST_STRETCHES = 1024
 _ROUNDING = 4
 
 
@@ -30,7 +31,7 @@ def gradient_piece(anatomy: Anatomy, start: Sequence[Tensor], wanted: Sequence[T
     return anatomy.piece([*start, weights], [value, *deltas])
 
 
-class _Stretches(Module):
+class _MeanGradient(Module):
     """For each row's stretch of line: the mean gradient at some shares of the way along."""
 
     def __init__(self, gradient: Piece) -> None:
@@ -56,6 +57,29 @@ class _Stretches(Module):
         return tuple(x.reshape(-1, _POINTS, *x.shape[1:]).mean(1) for x in deltas)
 
 
+class _Stretches(NamedTuple):
+    """Parts of the rows' lines: whose each is, where it lies, and the output at its two ends."""
+
+    rows: NDArray
+    lows: NDArray
+    widths: NDArray
+    below: NDArray
+    above: NDArray
+
+    def take(self, chosen: NDArray) -> _Stretches:
+        return _Stretches(*(each[chosen] for each in self))
+
+    def halved(self, middles: NDArray) -> _Stretches:
+        rows, lows, widths, below, above = self
+        first = rows, lows, widths / 2, below, middles
+        second = rows, lows + widths / 2, widths / 2, middles, above
+        return _Stretches(*_joined(first, second))
+
+
+def _joined(first: Sequence[NDArray], second: Sequence[NDArray]) -> list[NDArray]:
+    return [np.concatenate(pair) for pair in zip(first, second, strict=True)]
+
+
 class Line:
     """Integrates the gradient by the nodes of a frontier, as they move between two sets of values.
 
@@ -64,9 +88,9 @@ class Line:
     """
 
     def __init__(self, anatomy: Anatomy, frontier: Sequence[Tensor]) -> None:
-        self._stretches = _Stretches(gradient_piece(anatomy, frontier, frontier))
+        self._gradient = _MeanGradient(gradient_piece(anatomy, frontier, frontier))
         self._rest = anatomy.piece(frontier, [anatomy.output])
-        self._noise = _ROUNDING * max(float(np.finfo(x.dtype).eps) for x in frontier)
+        self._epsilon = max(float(np.finfo(x.dtype).eps) for x in frontier)
 
     def mean_gradient(
         self, starts: Sequence[NDArray], ends: Sequence[NDArray], weights: NDArray
@@ -76,55 +100,46 @@ class Line:
         starts = [np.broadcast_to(x, move.shape) for x, move in zip(starts, moves, strict=True)]
 
         def height(rows: NDArray, shares: NDArray) -> NDArray:
-            points = [
-                x[rows] + _scaled(move[rows], shares) for x, move in zip(starts, moves, strict=True)
-            ]
+            lines = zip(starts, moves, strict=True)
+            points = [start[rows] + _scaled(move[rows], shares) for start, move in lines]
             return row_dots(self._rest(*points)[0], weights[rows])
 
-        def integrate(rows: NDArray, lows: NDArray, widths: NDArray) -> list[NDArray]:
+        def integrate(stretches: _Stretches) -> list[NDArray]:
+            rows, lows, widths, _, _ = stretches
             shares = lows[:, None] + widths[:, None] * (np.arange(_POINTS) + 0.5) / _POINTS
             lines = [x[rows] for pair in zip(starts, moves, strict=True) for x in pair]
-            return [_scaled(x, widths) for x in self._stretches(weights[rows], shares, *lines)]
+            return [_scaled(x, widths) for x in self._gradient(weights[rows], shares, *lines)]
 
-        marks = np.linspace(0, 1, _FIRST_STRETCHES + 1)
-        heights = height(np.arange(count).repeat(len(marks)), np.tile(marks, count)).reshape(
-            count, -1
-        )
-        allowed = TOLERANCE * np.abs(heights[:, -1] - heights[:, 0])
-        allowed = np.maximum(allowed, self._noise * np.abs(heights).max(1))
-        rows, lows = np.arange(count).repeat(_FIRST_STRETCHES), np.tile(marks[:-1], count)
-        widths = np.full(len(rows), 1 / _FIRST_STRETCHES)
-        below, above = heights[:, :-1].ravel(), heights[:, 1:].ravel()
-        parts = integrate(rows, lows, widths)
+        rows, marks = np.indices((count, _FIRST_STRETCHES + 1))
+        marks = marks / _FIRST_STRETCHES
+        heights = height(rows.ravel(), marks.ravel()).reshape(count, -1)
+        rounding = _ROUNDING * self._epsilon * np.abs(heights).max(1)
+        allowed = np.maximum(TOLERANCE * np.abs(heights[:, -1] - heights[:, 0]), rounding)
+        fields = rows[:, 1:], marks[:, :-1], np.diff(marks), heights[:, :-1], heights[:, 1:]
+        stretches = _Stretches(*(each.ravel() for each in fields))
+        parts = integrate(stretches)
 
-        for _ in range(_MOST_HALVINGS):
-            rises = sum(row_dots(part, move[rows]) for part, move in zip(parts, moves, strict=True))
-            errors = rises - (above - below)
-            missed = np.abs(np.bincount(rows, errors)) > allowed
-            usual = np.bincount(rows, np.abs(errors)) / np.bincount(rows)
-            split = missed[rows] & (np.abs(errors) >= usual[rows])
-            if not split.any():
-                break
-            half = widths[split] / 2
-            middle = height(rows[split], lows[split] + half)
-            new = (
-                np.tile(rows[split], 2),
-                np.r_[lows[split], lows[split] + half],
-                np.tile(half, 2),
-            )
-            parts = [
-                np.concatenate([x[~split], more])
-                for x, more in zip(parts, integrate(*new), strict=True)
-            ]
-            rows, lows, widths = (
-                np.r_[x[~split], more] for x, more in zip((rows, lows, widths), new, strict=True)
-            )
-            below = np.r_[below[~split], below[split], middle]
-            above = np.r_[above[~split], middle, above[split]]
+        while (worst := self._worst(stretches, parts, moves, allowed)).any():
+            whole = stretches.take(worst)
+            halves = whole.halved(height(whole.rows, whole.lows + whole.widths / 2))
+            stretches = _Stretches(*_joined(stretches.take(~worst), halves))
+            parts = _joined([part[~worst] for part in parts], integrate(halves))
 
-        order = np.argsort(rows, kind="stable")
-        firsts = np.searchsorted(rows[order], np.arange(count))
+        order = np.argsort(stretches.rows, kind="stable")
+        firsts = np.searchsorted(stretches.rows[order], np.arange(count))
         return [np.add.reduceat(part[order], firsts) for part in parts]
+
+    def _worst(
+        self, stretches: _Stretches, parts: list[NDArray], moves: list[NDArray], allowed: NDArray
+    ) -> NDArray:
+        """Those with more than their share of the error, in rows that have too much of it."""
+        rows, counts = stretches.rows, np.bincount(stretches.rows)
+        rises = sum(row_dots(part, move[rows]) for part, move in zip(parts, moves, strict=True))
+        errors = rises - (stretches.above - stretches.below)
+        unfinished = (np.abs(np.bincount(rows, errors)) > allowed) & (counts < _MOST_STRETCHES)
+        usual = np.bincount(rows, np.abs(errors)) / counts
+        can_be_halved = stretches.widths > self._epsilon
+        return np.asarray(unfinished[rows] & (np.abs(errors) >= usual[rows]) & can_be_halved)
 
 
 def _scaled(rows: NDArray, factors: NDArray) -> NDArray:

@@ -41,6 +41,12 @@ class Rule:
     fidelity: float | None
 
     @property
+    def answer(self) -> str:
+        """The prediction as text."""
+        text = str(self.prediction)
+        return text.removesuffix(".0") if isinstance(self.prediction, float) else text
+
+    @property
     def support(self) -> str:
         agreed = "" if self.fidelity is None else f", fidelity {self.fidelity:.1%}"
         return f"coverage {self.coverage:.1%}{agreed}"
@@ -76,7 +82,7 @@ class Rules(Tabular):
         return {**facts, "rules": [asdict(rule) for rule in self.rules]}
 
     def table(self) -> tuple[Sequence[str], Rows]:
-        rows = [[rule.text, str(rule.prediction), rule.support] for rule in self.rules]
+        rows = [[rule.text, rule.answer, rule.support] for rule in self.rules]
         return ["if", f"then {self.target} is", ""], rows
 
     def __repr__(self) -> str:
@@ -87,7 +93,7 @@ class Rules(Tabular):
                 lines.append(f"{'    and' if at else f'{number:2}.  if'} {condition['text']}")
             lead = "   then" if rule.conditions else f"{number:2}. otherwise"
             name = "" if self.target.isdecimal() else f"{self.target} = "
-            lines.append(f"{lead} {name}{rule.prediction}   ({rule.support})")
+            lines.append(f"{lead} {name}{rule.answer}   ({rule.support})")
         return "\n".join(map(visible, [*lines, "", *self.remarks()]))
 
     def remarks(self) -> list[str]:
@@ -123,7 +129,7 @@ def rules(
 
     levels = [feature.of(asked) for feature in features]
     options, losses = _options(said, labels is not None)
-    drafts = Search(features, levels, losses, seed).run(most)
+    drafts = Search(features, levels, losses).run(most)
     worded = [
         {at: features[at].describe(x) for at, x in sorted(each.region.items())} for each in drafts
     ]

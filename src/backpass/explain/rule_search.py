@@ -6,13 +6,14 @@ best are stripped of idle conditions, and one goes to the top of the list.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import heapq
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.tree import DecisionTreeRegressor
 
 from backpass.explain.levels import Levels
+from backpass.explain.rule_tree import Tree
 from backpass.graph.tensor import NDArray
 
 _LEAVES = 48
@@ -50,15 +51,16 @@ class Search:
     """`losses` is (rows, answers): what it costs to give a row each of the possible answers."""
 
     def __init__(
-        self, features: Sequence[Levels], levels: Sequence[NDArray], losses: NDArray, seed: int
+        self, features: Sequence[Levels], levels: Sequence[NDArray], losses: NDArray
     ) -> None:
-        self._levels, self._losses, self._seed = [x.astype(np.intp) for x in levels], losses, seed
+        self._levels, self._losses = [x.astype(np.intp) for x in levels], losses
         self._orders = [
-            (at, order.astype(np.float32))
+            (at, np.unique(order, return_inverse=True)[1])
             for at, feature in enumerate(features)
             for order in feature.orders(levels[at], losses)
         ]
-        self._design = np.array([order[levels[at]] for at, order in self._orders]).T
+        """Features, each with one way to rank its levels."""
+        self._tree = Tree([ranks[levels[at]] for at, ranks in self._orders])
         totals = losses.sum(0, np.float64)
         self._rules = [Draft({}, int(totals.argmin()))]
         self._unit = float(totals.min())
@@ -87,22 +89,18 @@ class Search:
     def _loss(self, rules: Sequence[Draft]) -> float:
         return float(self._row_losses(rules).sum(dtype=np.float64))
 
-    def _proposals(self, gains: NDArray) -> Iterator[Draft]:
-        grower = DecisionTreeRegressor(
-            max_leaf_nodes=_LEAVES, min_samples_leaf=5, random_state=self._seed
-        )
+    def _proposals(self, gains: NDArray) -> list[Draft]:
+        regions: list[Region] = [{}]
+        proposals = []
         # Fitted to the gains alone, a tree would spend its leaves on where a change does harm.
-        tree = grower.fit(self._design, np.maximum(gains, 0)).tree_
-        totals = grower.decision_path(self._design).T @ gains
-        regions: dict[int, Region] = {0: {}}
-        for node in np.flatnonzero(tree.children_left >= 0).tolist():
-            feature, order = self._orders[tree.feature[node]]
-            left, before = order <= tree.threshold[node], regions[node].get(feature, True)
-            regions[tree.children_left[node]] = {**regions[node], feature: left & before}
-            regions[tree.children_right[node]] = {**regions[node], feature: ~left & before}
-        for node in np.argsort(-totals.max(1), kind="stable")[:_PROPOSALS_SIMPLIFIED].tolist():
-            if node and totals[node].max() > 0:
-                yield Draft(regions[node], int(totals[node].argmax()))
+        for branch in self._tree.grow(np.maximum(gains, 0), _LEAVES):
+            (feature, ranks), before = self._orders[branch.column], regions[branch.parent]
+            allowed = ((ranks <= branch.rank) == branch.is_below) & before.get(feature, True)
+            regions.append({**before, feature: allowed})
+            totals = np.ones(len(branch.rows), gains.dtype) @ gains.take(branch.rows, 0)
+            proposals.append((totals.max(), Draft(regions[-1], int(totals.argmax()))))
+        best = heapq.nlargest(_PROPOSALS_SIMPLIFIED, proposals, key=lambda pair: pair[0])
+        return [draft for gain, draft in best if gain > 0]
 
     def _stripped(self, rule: Draft, gains: NDArray) -> tuple[float, Draft]:
         """The rule with each condition dropped or moved while that pays, and what it is worth."""

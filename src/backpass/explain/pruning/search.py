@@ -75,7 +75,12 @@ class Pruned(Tabular):
             [name, f"{size.weights:,}", f"{size.bytes:,}", format(size.score, style)]
             for name, size in (("original", self.before), ("pruned", self.after))
         ]
-        return ["", "weights", "bytes", f"{self.measure} on {self.rows:,} held-out rows"], rows
+        return [
+            "",
+            "weights",
+            "bytes of arrays",
+            f"{self.measure} on {self.rows:,} held-out rows",
+        ], rows
 
     def remarks(self) -> list[str]:
         if self.after == self.before:
@@ -83,12 +88,12 @@ class Pruned(Tabular):
                 "No smaller network was good enough. Raise the tolerance, or judge by rows that "
                 "the model was not trained on."
             ]
-        notes = [
-            "This is a new, smaller network that learned the model's answers."
-        ] * self.distilled
-        return notes + [f"Hidden units left: {', '.join(map(str, self.widths))}."] * bool(
-            self.widths
-        )
+        notes = []
+        if self.distilled:
+            notes.append("This is a new, smaller network that learned the model's answers.")
+        if self.widths:
+            notes.append(f"Hidden units left: {', '.join(map(str, self.widths))}.")
+        return notes
 
     def to_json(self) -> dict[str, Any]:
         facts = {name: value for name, value in vars(self).items() if name != "model"}
