@@ -41,7 +41,7 @@ def test_a_forecast(run, tmp_path):
     data, model, plot = tmp_path / "wave.csv", tmp_path / "model", tmp_path / "plot.svg"
     np.savetxt(data, np.sin(np.arange(200) / 2), header="$level$", comments="")
     options = ("--horizon", 2, "--window", 12, "--epochs", 40, "--plot", plot)
-    assert "Linear baseline, iterated" in run("train", data, *options, "-o", model).out
+    assert "Linear baseline: RMSE" in run("train", data, *options, "-o", model).out
     assert b"<svg" in plot.read_bytes()
     rows = np.loadtxt(
         run("predict", model, data, "--horizon", 3).out.splitlines()[1:], delimiter=","

@@ -5,8 +5,9 @@ import polars as pl
 import pytest
 
 import backpass as bp
-from backpass.tasks.series.problem import SeriesProblem, SeriesSettings
-from backpass.tasks.series.times import as_text, times_after
+from backpass.tasks.series.problem import SeriesProblem
+from backpass.tasks.series.settings import SeriesSettings
+from backpass.tasks.series.times import Calendar, as_text
 
 QUICK = {"window": 12, "epochs": 60}
 
@@ -121,5 +122,36 @@ def test_years_from_the_latest_down_are_put_in_order():
     ],
 )
 def test_the_next_time(times, following):
-    ahead = times_after(np.array(times, "datetime64[us]"), len(times), 1)
-    assert (None if ahead is None else as_text(ahead)[0]) == following
+    times = np.array(times, "datetime64[us]")
+    calendar = Calendar.of(times)
+    assert (calendar and as_text(calendar.after(times[-1], np.array([1])))[0]) == following
+
+
+def test_a_missing_day_does_not_shift_the_week(tmp_path):
+    days = np.arange(210)
+    frame = pl.DataFrame(
+        {"day": np.datetime64("2024-01-01") + days, "sales": 10.0 * (days % 7 == 5)}
+    )
+    with_holes = frame.filter(~np.isin(days, [31, 80, 150, 206, 207]))
+    bp.save(bp.fit_series(with_holes, 7, window=15, epochs=40), tmp_path / "model")
+    model = bp.load(tmp_path / "model")
+    assert model.predict(with_holes) == pytest.approx([0, 0, 0, 0, 0, 10, 0], abs=1)
+    assert model.evaluate(with_holes[147:], history=with_holes[:147])["rows"] == 58
+
+    with pytest.raises(bp.DataError, match=r"too far apart.*every day"):
+        model.predict(frame[::7])
+    hours = np.datetime64("2024-01-01T00", "us") + days * np.timedelta64(1, "h")
+    with pytest.raises(bp.DataError, match=r"out of step.*every day"):
+        model.predict(frame.with_columns(day=hours))
+
+
+def test_working_days_skip_the_weekend_and_count_a_holiday(rng):
+    days = np.delete(np.busday_offset("2024-01-01", np.arange(59)), 20)
+    frame = pl.DataFrame({"day": days, "price": rng.normal(size=58)})
+    problem = SeriesProblem(frame, SeriesSettings(2, window=12, epochs=1))
+    assert problem.describe()[1:3] == [
+        "The rows come every Mon, Tue, Wed, Thu, Fri.",
+        "Added 1 missing row, as gaps.",
+    ]
+    forecast = problem.fit(np.arange(59)).predict_columns(frame)
+    assert forecast["day"].tolist() == ["2024-03-22", "2024-03-25"]

@@ -103,7 +103,8 @@ def _series_problem(
     given: Mapping[str, Any], settings: dict[str, Any], reading: options.Reading
 ) -> Problem:
     from backpass.tasks.series.plot import check_plot
-    from backpass.tasks.series.problem import SeriesProblem, SeriesSettings
+    from backpass.tasks.series.problem import SeriesProblem
+    from backpass.tasks.series.settings import SeriesSettings
 
     if given["plot"] is not None:
         check_output(Path(given["plot"]), given["data"])

@@ -45,14 +45,13 @@ def print_summary(score: Score, rows: str) -> None:
 def _print_forecasts(figures: dict[str, Any], whose: str, rows: str) -> None:
     def errors(prefix: str) -> str:
         nmse, rmse = figures[f"{prefix}nmse"], _number(figures[f"{prefix}rmse"])
-        return f"NMSE {'undefined' if nmse is None else _number(nmse)}, RMSE {rmse}"
+        return f"RMSE {rmse}, NMSE {'undefined' if nmse is None else _number(nmse)}"
 
     forecasts = counted(figures["forecasts"], "forecast")
-    say(f"{forecasts}{whose}, of {counted(figures['horizon'], 'step')} each, on {rows}")
-    say(f"  Iterated: {errors('')}")
-    say(f"  One step ahead: {errors('one_step_')}")
-    say(f"  Linear baseline, iterated: {errors('baseline_')}")
-    say(f"  Linear baseline, one step ahead: {errors('baseline_one_step_')}")
+    say(f"{forecasts}{whose}, of {counted(figures['horizon'], 'step')}, on {rows}")
+    for title, prefix in (("Over all the steps", ""), ("One step ahead", "one_step_")):
+        say(f"  {title}: {errors(prefix)}")
+        say(f"    Linear baseline: {errors(f'baseline_{prefix}')}")
 
 
 def _print_pairs(figures: dict[str, Any], rows: str) -> None:

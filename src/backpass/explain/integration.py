@@ -110,8 +110,8 @@ class Line:
             lines = [x[rows] for pair in zip(starts, moves, strict=True) for x in pair]
             return [_scaled(x, widths) for x in self._gradient(weights[rows], shares, *lines)]
 
-        rows, marks = np.indices((count, _FIRST_STRETCHES + 1))
-        marks = marks / _FIRST_STRETCHES
+        rows, counted = np.indices((count, _FIRST_STRETCHES + 1))
+        marks = counted / _FIRST_STRETCHES
         heights = height(rows.ravel(), marks.ravel()).reshape(count, -1)
         rounding = _ROUNDING * self._epsilon * np.abs(heights).max(1)
         allowed = np.maximum(TOLERANCE * np.abs(heights[:, -1] - heights[:, 0]), rounding)

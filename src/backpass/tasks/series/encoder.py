@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -22,12 +22,13 @@ from backpass.errors import DataError
 from backpass.graph.tensor import NDArray
 from backpass.graph.trace import FLOAT64
 from backpass.nn.module import InputSpec
-from backpass.tasks.series.times import as_text, times_after
+from backpass.tasks.series.times import Calendar
 
 MOST_HORIZON = 100_000
 MOST_WINDOW = 2048
 JUMP = 1.5
 """Rows are missing where a step in time is this many times the usual one."""
+_MOST_STEPS_A_ROW = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,7 @@ class Series:
         forecast: How many those are. The others are known ahead of time.
         end: Where the history ends. Later rows hold only what is known ahead.
         uncut: The same, with the early rows in which some column has not yet begun.
+        calendar: If there is one, each of its steps has a row, and a row that was missing is gaps.
     """
 
     source: str
@@ -46,6 +48,7 @@ class Series:
     end: int
     times: NDArray | None = None
     uncut: Series | None = None
+    calendar: Calendar | None = None
 
     def until(self, end: int) -> Series:
         return replace(self, end=end)
@@ -54,11 +57,15 @@ class Series:
         """The two as one series. A gap at the start of this one is then a gap like any other."""
         later = self.uncut or self
         if later.times is not None and history.times is not None:
-            spacing = np.diff(np.concatenate([history.times[: history.end], later.times]))
-            join, others = spacing[history.end - 1], np.delete(spacing, history.end - 1)
-            if join <= 0:
+            earlier, first = history.times[: history.end], later.times[0]
+            if first <= earlier[-1]:
                 raise DataError(f"{self.source} must begin after {history.source} ends.")
-            if len(others) and join > JUMP * others.max():
+            if self.calendar is not None:
+                is_apart = self.calendar.count(earlier[-1], first) > 1
+            else:
+                others = np.concatenate([np.diff(earlier), np.diff(later.times)])
+                is_apart = len(others) and first - earlier[-1] > JUMP * others.max()
+            if is_apart:
                 raise DataError(
                     f"Rows are missing between {history.source} and {self.source}. Give a history "
                     "that runs up to the first row to be scored, or give none."
@@ -83,12 +90,15 @@ class Series:
 
     def origins(self, window: int) -> NDArray:
         """The times that have a whole window before them."""
-        if self.end <= window:
-            raise DataError(
-                f"{self.source} has {counted(self.end, 'row')} of history, but the model looks "
-                f"back {window}. Give more than that."
-            )
+        self.need_history(window + 1)
         return np.arange(window, self.end)
+
+    def need_history(self, rows: int) -> None:
+        if self.end < rows:
+            raise DataError(
+                f"{self.source} has {counted(self.end, 'row')} of history, but the model's window "
+                f"needs {rows}. Add earlier rows."
+            )
 
     def columns(self, names: Any) -> dict[str, NDArray]:
         raise DataError("A forecast has rows of its own, so no column can be kept.")
@@ -101,6 +111,7 @@ class SeriesEncoder:
     Attributes:
         targets, using, known: The channels, in order. The first two kinds are forecast.
         time: The column that orders the rows, if any.
+        calendar: How the rows of training were spaced, if regularly.
     """
 
     schema: Schema
@@ -110,6 +121,7 @@ class SeriesEncoder:
     time: str | None
     window: int
     horizon: int
+    calendar: Calendar | None = None
 
     @property
     def kind(self) -> str:
@@ -134,34 +146,54 @@ class SeriesEncoder:
         check_decimal(decimal)
         table = self.schema.read(as_columns(source), header=header, sheet=sheet)
         names, columns = self.schema.match(table), {x.name: x for x in self.schema.columns}
-        times = None
-        if self.time is not None:
-            times = _times(table, names[self.time], columns[self.time], date_order, decimal)
-            table, times = table.take(times.argsort()), np.sort(times)
         cells = (_numbers(table, names[name], columns[name], decimal) for name in self.channels)
-        values = np.stack([each.to_numpy() for each in cells], 1).astype(np.float64)
+        values, times = np.stack([each.to_numpy() for each in cells], 1).astype(np.float64), None
+        if self.time is not None:
+            times = read_times(table, names[self.time], columns[self.time], date_order, decimal)
+            values, times = self._in_order(values, times, table, names[self.time])
         present = ~np.isnan(values)
         for name, column in zip(self.channels, present.T, strict=True):
             if not column.any():
                 raise DataError(f"Column {quote(name)} of {table.source} holds no numbers.")
         start = int(present.argmax(0).max())
         end = int(np.flatnonzero(present[:, : len(self.targets)].any(1))[-1]) + 1
-        uncut = Series(table.source, values, len(self.targets + self.using), end, times)
+        forecast = len(self.targets + self.using)
+        uncut = Series(table.source, values, forecast, end, times, calendar=self.calendar)
         times = None if times is None else times[start:]
-        return Series(
-            table.source, values[start:], uncut.forecast, max(end - start, 0), times, uncut
+        return replace(
+            uncut, values=values[start:], end=max(end - start, 0), times=times, uncut=uncut
         )
 
-    def times_ahead(self, data: Series, steps: int) -> dict[str, NDArray]:
-        """The time of each step after the history, as a column; or none, if that is unclear."""
-        if self.time is None or data.times is None:
-            return {}
-        is_date = any(
-            isinstance(x, DateColumn) and x.name == self.time for x in self.schema.columns
-        )
-        times = data.times.astype("datetime64[us]") if is_date else data.times
-        ahead = times_after(times, data.end, steps)
-        return {} if ahead is None else {self.time: as_text(ahead)}
+    def _in_order(
+        self, values: NDArray, times: NDArray, table: Table, name: str
+    ) -> tuple[NDArray, NDArray]:
+        """The rows by their times, with a row of gaps for each step of the calendar without one."""
+        order, calendar = times.argsort(), self.calendar
+        values, times = values[order], times[order]
+        if calendar is None or len(times) < 2:
+            return values, times
+        learned = f"the model learned from rows that come {calendar}"
+        if (strays := calendar.strays(times)).any():
+            cells = pl.Series(strays[order.argsort()])
+            raise table.cell_error(name, cells, f"is out of step with the first time: {learned}.")
+        steps = calendar.count(times[0], times)
+        if np.median(np.diff(steps)) > 1 or steps[-1] > _MOST_STEPS_A_ROW * len(steps):
+            raise DataError(f"The rows of {table.source} are too far apart: {learned}.")
+        all_times = calendar.after(times[0], np.arange(steps[-1] + 1))
+        all_values = np.full((len(all_times), values.shape[1]), np.nan)
+        all_values[steps], all_times[steps] = values, times
+        return all_values, all_times
+
+    def times_ahead(self, data: Series, steps: int) -> NDArray | None:
+        """The time of each step after the history, unless the times are irregular or absent."""
+        if data.times is None:
+            return None
+        if len(data.times) >= data.end + steps:
+            return data.times[data.end : data.end + steps]
+        calendar = self.calendar or Calendar.of(data.times)
+        if calendar is None:
+            return None
+        return np.asarray(calendar.after(data.times[data.end - 1], np.arange(1, steps + 1)))
 
     def inputs(self, data: Series) -> tuple[NDArray, ...]:
         """One window for each time that has one."""
@@ -175,22 +207,31 @@ class SeriesEncoder:
         return EncodedTarget(values, np.isnan(values).sum(1) == 0, {})
 
     def to_json(self) -> dict[str, Any]:
-        return {"version": VERSION, **vars(self), "schema": self.schema.to_json()}
+        parts = {
+            "schema": self.schema.to_json(),
+            "calendar": self.calendar and asdict(self.calendar),
+        }
+        return {"version": VERSION, **vars(self), **parts}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
         with reading_saved(saved, "description of its series"):
-            names = (tuple(saved[role]) for role in ("targets", "using", "known"))
-            sizes = saved["window"], saved["horizon"]
-            encoder = cls(Schema.from_json(saved["schema"]), *names, saved["time"], *sizes)  # type: ignore[call-arg, arg-type]
+            targets, using, known = (tuple(saved[role]) for role in ("targets", "using", "known"))
+            schema, time = Schema.from_json(saved["schema"]), saved["time"]
+            window, horizon = saved["window"], saved["horizon"]
+            calendar = Calendar(**saved["calendar"]) if saved.get("calendar") else None
+            encoder = cls(schema, targets, using, known, time, window, horizon, calendar)
+            time_kinds = ["number", "date"]
+            if calendar is not None:
+                time_kinds = ["number" if calendar.unit == "number" else "date"]
             kinds = {column.name: column.kind for column in encoder.schema.columns}
             if not (
                 encoder.targets
                 and all(kinds[name] == "number" for name in encoder.channels)
-                and (encoder.time is None or kinds[encoder.time] in ("number", "date"))
-                and all(type(size) is int and size > 0 for size in sizes)
-                and encoder.window <= MOST_WINDOW
-                and encoder.horizon <= MOST_HORIZON
+                and (time is None or kinds[time] in time_kinds)
+                and all(type(size) is int and size > 0 for size in (window, horizon))
+                and window <= MOST_WINDOW
+                and horizon <= MOST_HORIZON
             ):
                 raise ValueError("a field is out of range")
             return encoder
@@ -213,15 +254,21 @@ def _numbers(table: Table, name: str, column: Any, decimal: str | None) -> pl.Se
     return column.read(table, name, decimal).values
 
 
-def _times(table: Table, name: str, column: Any, order: str | None, decimal: str | None) -> NDArray:
+def read_times(
+    table: Table, name: str, column: Any, order: str | None, decimal: str | None
+) -> NDArray:
     if isinstance(column, DateColumn):
-        times = read_dates(table, name, order or column.order)[0].to_physical()
+        times = read_dates(table, name, order or column.order)[0]
     else:
         times = _numbers(table, name, column, decimal)
     if times.has_nulls():
         raise table.cell_error(name, times.is_null(), "is no time. Fill it in, or drop the row.")
     if (repeated := ~times.is_first_distinct()).any():
         raise table.cell_error(
-            name, repeated, "is the time of an earlier row too. A series has one row for each time."
+            name,
+            repeated,
+            "is the time of an earlier row too. A series has one row for each time, so give each "
+            "shop, product or other series a column of its own.",
         )
-    return times.to_numpy()
+    is_date = isinstance(column, DateColumn)
+    return times.to_physical().to_numpy().astype("datetime64[us]" if is_date else np.float64)

@@ -18,6 +18,7 @@ from backpass.tasks.fitted import FittedModel
 from backpass.tasks.scores import Score, number_figures
 from backpass.tasks.series.encoder import MOST_HORIZON, Series, SeriesEncoder
 from backpass.tasks.series.linear import Autoregression
+from backpass.tasks.series.times import as_text
 
 Predictor = Callable[[NDArray], NDArray]
 
@@ -62,7 +63,8 @@ class Forecaster(FittedModel):
         values, names = self.forecast(series, horizon), self.names
         prefixes = [f"{name}: " if len(names) > 1 else "" for name in names]
         columns = {f"{prefix}prediction": x for prefix, x in zip(prefixes, values.T, strict=True)}
-        times = self.encoder.times_ahead(series, len(values))
+        ahead = self.encoder.times_ahead(series, len(values))
+        times = {} if ahead is None else {str(self.encoder.time): as_text(ahead)}
         return {"step": np.arange(1, len(values) + 1), **times, **columns}
 
     def evaluate(
@@ -95,8 +97,7 @@ class Forecaster(FittedModel):
 
     def forecast(self, series: Series, horizon: int | None, linear: bool = False) -> NDArray:
         horizon, encoder = self._horizon(horizon), self.encoder
-        if series.end < encoder.window:
-            series.origins(encoder.window)  # It explains.
+        series.need_history(encoder.window)
         ahead = series.values[series.end : series.end + horizon, series.forecast :]
         for name, column in zip(encoder.known, ahead.T, strict=True):
             if (given := np.count_nonzero(~np.isnan(column))) < horizon:
@@ -182,4 +183,5 @@ def score_trials(names: Sequence[str], trials: Sequence[Trial]) -> Score:
         figures["forecasts"] = sum(len(trial.origins) for trial in trials)
         figures["horizon"] = max(trial.iterated.shape[2] for trial in trials)
         targets.append(figures)
-    return Score("forecast", sum(trial.one_step.shape[1] for trial in trials), targets)
+    rows = sum(int((~np.isnan(trial.one_step[0])).any(1).sum()) for trial in trials)
+    return Score("forecast", rows, targets)

@@ -12,13 +12,15 @@ import numpy as np
 from backpass.errors import SettingError
 from backpass.extras import import_extra
 from backpass.formats.model_file import PathLike, write_file
+from backpass.graph.tensor import NDArray
 from backpass.tasks.series.encoder import Series
 from backpass.tasks.series.forecaster import Forecaster, Trial
 
 _FORMATS = (".png", ".svg", ".pdf")
+_ACTUAL, _NETWORK, _BASELINE = range(3)
 _STYLES = (
     {"label": "actual", "color": "0.45"},
-    {"label": "network", "color": "tab:blue"},
+    {"label": "network", "color": "tab:blue", "zorder": 3},
     {"label": "linear baseline", "color": "tab:orange", "linestyle": "--"},
 )
 _MOST_FORECASTS_DRAWN = 12
@@ -45,13 +47,20 @@ def plot_forecasts(
     all_axes = iter(figure.subplots(panels, squeeze=False)[:, 0])
     for column, name in enumerate(model.names):
         if trials:
-            _draw(next(all_axes), f"{name}: forecasts of unseen rows", _held_out(trials, column))
+            axes = next(all_axes)
+            draw_trials(axes, series, trials, column)
+            _set_title(axes, f"{name}: forecasts of unseen rows")
         if has_future:
             forecasts = [model.forecast(series, horizon, linear) for linear in (False, True)]
             first = max(series.end - max(2 * len(forecasts[0]), 3 * model.encoder.window), 0)
-            lines = [(0, first, series.values[first : series.end, column])]
-            lines += [(1 + at, series.end, each[:, column]) for at, each in enumerate(forecasts)]
-            _draw(next(all_axes), f"{name}: forecast", lines)
+            lines = [(_ACTUAL, first, series.values[first : series.end, column])]
+            lines += [(at, series.end, x[:, column]) for at, x in enumerate(forecasts, _NETWORK)]
+            ahead, times = model.encoder.times_ahead(series, len(forecasts[0])), None
+            if series.times is not None and ahead is not None:
+                times = np.concatenate([series.times[: series.end], ahead])
+            axes = next(all_axes)
+            _draw(axes, lines, times)
+            _set_title(axes, f"{name}: forecast")
     picture = io.BytesIO()
     figure.savefig(picture, format=Path(path).suffix[1:].lower())
     write_file(path, picture.getvalue())
@@ -61,7 +70,7 @@ Line = tuple[int, int, Any]
 """Its style, its first row and its values."""
 
 
-def _held_out(trials: Sequence[Trial], column: int) -> list[Line]:
+def draw_trials(axes: Any, series: Series, trials: Sequence[Trial], column: int) -> None:
     """The latest forecasts that do not overlap, and the truth beneath them."""
     lines: list[Line] = []
     for trial in trials:
@@ -72,19 +81,30 @@ def _held_out(trials: Sequence[Trial], column: int) -> list[Line]:
                 free = origin + horizon
         chosen = chosen[-_MOST_FORECASTS_DRAWN:]
         first = int(trial.origins[chosen[0]])
-        lines.append((0, first, trial.one_step[0, first - trial.start :, column]))
+        lines.append((_ACTUAL, first, trial.one_step[0, first - trial.start :, column]))
         for at in chosen:
-            lines += [(i, trial.origins[at], trial.iterated[i, at, :, column]) for i in (1, 2)]
-    return lines
+            for style in (_NETWORK, _BASELINE):
+                lines.append((style, trial.origins[at], trial.iterated[style, at, :, column]))
+    _draw(axes, lines, series.times)
 
 
-def _draw(axes: Any, title: str, lines: Sequence[Line]) -> None:
+def _draw(axes: Any, lines: Sequence[Line], times: NDArray | None) -> None:
+    from matplotlib.dates import ConciseDateFormatter
+
     drawn = {}
-    for style, first, values in sorted(lines, key=lambda line: line[0] == 2):
-        if style == 2:
+    for style, first, values in sorted(lines, key=lambda line: line[0]):
+        if style == _BASELINE:
             axes.set_ylim(axes.get_ylim())  # A baseline that explodes must not flatten the rest.
-        rows, marker = first + 1 + np.arange(len(values)), "." if len(values) < 30 else None
-        (drawn[style],) = axes.plot(rows, values, linewidth=1, marker=marker, **_STYLES[style])
-    axes.set_title("".join(c if c.isprintable() else " " for c in title), parse_math=False)
-    axes.set_xlabel("step")
-    axes.legend(handles=list(drawn.values()), loc="upper left", ncols=3)
+        rows, marker = first + np.arange(len(values)), "." if len(values) < 30 else None
+        places = rows + 1 if times is None else times[rows]
+        (drawn[style],) = axes.plot(places, values, linewidth=1, marker=marker, **_STYLES[style])
+    if times is None:
+        axes.set_xlabel("row")
+    elif times.dtype.kind == "M":
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+    axes.legend(handles=list(drawn.values()), loc="lower right", bbox_to_anchor=(1, 1), ncols=3)
+
+
+def _set_title(axes: Any, title: str) -> None:
+    printable = "".join(each if each.isprintable() else " " for each in title)
+    axes.set_title(printable, loc="left", parse_math=False)

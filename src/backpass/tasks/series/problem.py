@@ -4,91 +4,38 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from backpass import nn, optim
-from backpass.data import Schema, Table, Target, read_table
-from backpass.data.columns import Column, DateColumn, NumberColumn, UnusedColumn
-from backpass.data.dates import check_date_order, read_dates
-from backpass.data.infer import as_numbers, holds_dates
-from backpass.data.numbers import check_decimal
-from backpass.data.table import Names
+from backpass.data import Target, read_table
+from backpass.data.columns import UnusedColumn
 from backpass.data.wording import counted, option, quote, quote_all
 from backpass.errors import DataError, SettingError
 from backpass.formats.model_file import PathLike
 from backpass.graph.tensor import Array, NDArray
-from backpass.settings import check_count
 from backpass.tasks.assess import fit_and_score
 from backpass.tasks.fitted import FittedModel
 from backpass.tasks.heads import Head
 from backpass.tasks.job import current_job
 from backpass.tasks.learning import Outcome, Plan, Rows, learn
 from backpass.tasks.scores import Score
-from backpass.tasks.series.encoder import JUMP, MOST_WINDOW, Series, SeriesEncoder, as_columns
-from backpass.tasks.series.forecaster import Forecaster, Trial, check_horizon, score_trials
+from backpass.tasks.series.columns import USUAL_WINDOW, infer_encoder
+from backpass.tasks.series.encoder import JUMP, Series, as_columns
+from backpass.tasks.series.forecaster import Forecaster, Trial, score_trials
 from backpass.tasks.series.linear import Autoregression, linear_shares
 from backpass.tasks.series.networks import MEMBERS, RECIPES, Rollout, Scaling, SeriesNetwork
 from backpass.tasks.series.plot import plot_forecasts
+from backpass.tasks.series.settings import SeriesSettings
 from backpass.tasks.splits import Cases
-from backpass.tasks.table.settings import check_shared_settings
 
 FEWEST_ROWS = 30
-USUAL_WINDOW = 30
 STEPS_ROLLED_OUT = 8
 STEPS_FOR_A_THOUSAND_ROWS = 10_000
 _FIRST_STEP_WEIGHT = 3.0
 _MOST_ROWS_VALIDATED = 4096
-_NAMES_OF_TIME = ("year", "quarter", "month", "week", "day", "time", "timestamp", "period", "step")
-
-
-@dataclass(frozen=True)
-class SeriesSettings:
-    """
-    Attributes:
-        horizon: How many steps to forecast.
-        target: The columns to forecast; by default the last.
-        using: Other columns whose past helps. They are forecast too, to be fed back.
-        known: Columns whose future is known, such as a planned price.
-        time: The column that orders the rows; by default the first that holds dates, if any.
-        window: How many rows the network looks back.
-        recipe: `fir` or `recurrent`.
-    """
-
-    horizon: int
-    target: Names = None
-    using: Names = None
-    known: Names = None
-    time: str | None = None
-    window: int | None = None
-    recipe: str = "fir"
-    layers: Sequence[int] | None = None
-    epochs: int | None = None
-    batch_size: int | None = None
-    learning_rate: float | None = None
-    header: bool | None = None
-    sheet: str | int | None = None
-    date_order: str | None = None
-    decimal: str | None = None
-    seed: int = 0
-    progress: bool | None = None
-
-    def __post_init__(self) -> None:
-        check_shared_settings(self)
-        check_horizon(self.horizon)
-        check_date_order(self.date_order)
-        check_decimal(self.decimal)
-        if self.window is not None and check_count("window", self.window, at_least=2) > MOST_WINDOW:
-            raise SettingError(f"A window of {self.window:,} is over the limit of {MOST_WINDOW:,}.")
-        if self.recipe not in RECIPES:
-            names = " or ".join(RECIPES)
-            raise SettingError(f"The recipe for a series must be {names}, not {self.recipe!r}.")
-        if self.recipe == "recurrent" and self.layers is not None and len(self.layers) != 1:
-            raise SettingError("The recurrent network has one layer. Give one width, such as 32.")
 
 
 def fit_series(
@@ -127,7 +74,9 @@ class SeriesProblem:
         table = read_table(as_columns(source), header=settings.header, sheet=settings.sheet)
         self._notes, encoder = list(table.notes), infer_encoder(table, settings)
         self.series = encoder.read(table, date_order=settings.date_order, decimal=settings.decimal)
-        if early := len(table) - len(self.series.values):
+        steps = len((self.series.uncut or self.series).values)
+        self._rows_read, self._rows_added = len(table), steps - len(table)
+        if early := steps - len(self.series.values):
             self._notes.append(f"Left out {counted(early, 'row')} before every column has begun.")
         rows = self.series.end
         if rows < FEWEST_ROWS:
@@ -145,7 +94,12 @@ class SeriesProblem:
     def describe(self) -> list[str]:
         encoder, series = self.encoder, self.series
         order = "as they come" if encoder.time is None else f"in order of {quote(encoder.time)}"
-        lines = [f"Read {counted(series.end, 'row')} from {series.source}, {order}.", *self._notes]
+        lines = [f"Read {counted(self._rows_read, 'row')} from {series.source}, {order}."]
+        if encoder.calendar is not None:
+            lines.append(f"The rows come {encoder.calendar}.")
+        if self._rows_added:
+            lines.append(f"Added {counted(self._rows_added, 'missing row')}, as gaps.")
+        lines += self._notes
         lines.append(
             f"Forecasting {quote_all(encoder.targets)} for {counted(encoder.horizon, 'step')}, "
             f"from the last {encoder.window} rows (--window changes that)."
@@ -157,7 +111,7 @@ class SeriesProblem:
             lines.append(f"Not using {quote_all(idle)} (--using and --known change that).")
         if gaps := int(np.isnan(self.cases.answers).sum()):
             lines.append(f"Filled {counted(gaps, 'gap')} with the value before.")
-        if series.times is not None:
+        if series.times is not None and encoder.calendar is None:
             spacing = np.diff(series.times[: series.end])
             if jumps := int((spacing > JUMP * np.median(spacing)).sum()):
                 lines.append(
@@ -300,53 +254,3 @@ class _SquaredError(Head):
     def judge(self, raw: NDArray, targets: NDArray, shares: NDArray) -> NDArray:
         """The root, lest one event that a member has never seen decide when all of them stop."""
         return np.sqrt(super().judge(raw, targets, shares))
-
-
-def infer_encoder(table: Table, settings: SeriesSettings) -> SeriesEncoder:
-    using, known = table.find_all(settings.using), table.find_all(settings.known)
-    taken = [*table.find_all(settings.target), *using, *known]
-    time = _usual_time(table, taken) if settings.time is None else table.find(settings.time)
-    others = [name for name in table.names if name not in (time, *using, *known)]
-    others = [name for name in others if not table.is_blank(name)]
-    targets = table.find_all(settings.target) or others[-1:]
-    channels = targets + using + known
-    if not targets or len({*channels, time}) <= len(channels):
-        raise SettingError(
-            "Choose a target, and give no column two of: target, using, known, time."
-        )
-
-    def describe(name: str) -> Column:
-        if name == time and holds_dates(table.column(name)):
-            order = read_dates(table, name, settings.date_order)[1]
-            return DateColumn(name, "the time", ("days",), order)
-        if name not in (time, *channels):
-            return UnusedColumn(name, "not used", is_blank=table.is_blank(name))
-        return _number_column(table, name, settings.decimal)
-
-    schema = Schema(tuple(map(describe, table.names)), table.named)
-    roles = tuple(targets), tuple(using), tuple(known)
-    return SeriesEncoder(schema, *roles, time, USUAL_WINDOW, int(settings.horizon))
-
-
-def _usual_time(table: Table, taken: Sequence[str]) -> str | None:
-    """The first column of dates; or one named as a time, whose numbers only rise or only fall."""
-    for name in table.names:
-        if holds_dates(table.column(name)):
-            return name
-    for name in table.names[:-1]:
-        if name.strip().casefold() in _NAMES_OF_TIME and name not in taken:
-            spacing = np.diff(table.column(name).cast(pl.Float64, strict=False).to_numpy())
-            if (spacing > 0).all() or (spacing < 0).all():
-                return name
-    return None
-
-
-def _number_column(table: Table, name: str, decimal: str | None) -> NumberColumn:
-    is_flag = table.column(name).dtype.base_type().__name__ == "Boolean"
-    found = as_numbers(table, name, decimal, insist=is_flag, remedy="as a series holds numbers")
-    if found is None:
-        raise DataError(
-            f"Column {quote(name)} of {table.source} does not hold numbers, which forecasting "
-            f"needs. Choose others with {option('target')}, --using and --known."
-        )
-    return found[0]
