@@ -9,8 +9,8 @@ import backpass as bp
 from backpass import nn, optim
 
 
-def swish(x):
-    return x * bp.sigmoid(x)
+def mish(x):
+    return x * bp.tanh(bp.softplus(x))
 
 
 class MeanAndSpread(nn.Module):
@@ -21,8 +21,8 @@ class MeanAndSpread(nn.Module):
         self.spread = nn.Dense(width, 1)
 
     def forward(self, x):
-        hidden = swish(self.first(x))
-        hidden = hidden + swish(self.second(hidden))
+        hidden = mish(self.first(x))
+        hidden = hidden + mish(self.second(hidden))
         return self.mean(hidden)[:, 0], bp.softplus(self.spread(hidden))[:, 0]
 
 

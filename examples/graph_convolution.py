@@ -16,7 +16,7 @@ class GraphNetwork(nn.Module):
     def __init__(self, edges):
         linked = edges + np.eye(len(edges))
         degrees = linked.sum(1)
-        self.mixing = nn.Parameter(linked / np.sqrt(np.outer(degrees, degrees)), trainable=False)
+        self.mixing = nn.Statistic(linked / np.sqrt(np.outer(degrees, degrees)))
         self.first, self.second = nn.Dense(FEATURES, 16), nn.Dense(16, COMMUNITIES)
         self.dropout = nn.Dropout(0.5)
 

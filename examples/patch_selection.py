@@ -38,7 +38,6 @@ class Selector(nn.Module):
         self.reader = nn.Sequential(
             nn.Dense(64, 64), nn.ReLU(), nn.GlobalMaxPool(), nn.Dense(64, 10)
         )
-        self.noise = nn.GaussianNoise(1.0)
 
     def select(self, patches):
         scores = self.scorer(patches)[..., 0]
@@ -47,7 +46,7 @@ class Selector(nn.Module):
         # Without a fixed range, the scores would outgrow the noise, and learning would stop.
         scores = scores - scores.min(1, keepdims=True)
         scores = scores / (scores.max(1, keepdims=True) + 1e-5)
-        return perturbed_top_k(scores, self.noise(bp.full((scores.shape[0], DRAWS, PATCHES), 0.0)))
+        return perturbed_top_k(scores, bp.random_normal((scores.shape[0], DRAWS, PATCHES)))
 
     def forward(self, patches):
         return self.reader(self.select(patches) @ patches)

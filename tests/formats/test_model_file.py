@@ -165,3 +165,10 @@ def test_tokens_and_lengths_stay_integers_and_are_still_checked(tmp_path):
     assert_array_equal(loaded(tokens, lengths), model(tokens, lengths))
     with pytest.raises(bp.DataError, match="length in row 0 is 4"):
         loaded(tokens, lengths + 1)
+
+
+def test_a_loaded_tagger_is_not_trained_on_its_padding(tmp_path):
+    x, lengths = nn.pad_sequences([X, X[:1]])
+    bp.save(nn.RNN(3, 3).initialize(0), tmp_path / "m", example=(x, lengths))
+    with pytest.raises(bp.SettingError, match="like=network"):
+        bp.Trainer(bp.load(tmp_path / "m"), losses.quadratic).train((x, lengths), x)

@@ -175,3 +175,29 @@ def test_a_class_attribute_cannot_hide_a_parameter():
 
     with pytest.raises(bp.SettingError, match="already has a gain"):
         Scaled().gain = nn.Parameter(1.0)
+
+
+def test_arrays_nested_in_a_keyword_cost_no_new_trace(capsys):
+    class Shifted(nn.Module):
+        def forward(self, x, state):
+            print("traced")
+            return x + state[0] - state[1]
+
+    model = Shifted()
+    for shift in (1, 2):
+        assert model(ONES, state=(shift * ONES, 0 * ONES))[0, 0] == 1 + shift
+    assert capsys.readouterr().out == "traced\n"
+
+
+def test_a_call_that_skips_an_argument_does_not_shape_the_file(tmp_path):
+    class Affine(nn.Module):
+        def forward(self, x, scale=1, shift=0):
+            return x * scale + shift
+
+    model = Affine()
+    model(ONES, shift=ONES)
+    with pytest.raises(bp.SettingError, match="example="):
+        bp.save(model, tmp_path / "m")
+    model(ONES, scale=ONES)
+    bp.save(model, tmp_path / "m")
+    assert_array_equal(bp.load(tmp_path / "m")(ONES, 3 * ONES), 3 * ONES)

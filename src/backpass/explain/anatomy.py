@@ -10,13 +10,14 @@ from backpass.graph.calls import PICK
 from backpass.graph.context import current_trace
 from backpass.graph.elementwise import astype
 from backpass.graph.functions import stack
-from backpass.graph.graph import Graph, topological_order
+from backpass.graph.graph import Graph, depending_on, topological_order
 from backpass.graph.parameter import Parameter
 from backpass.graph.primitive import INPUT, placeholder
 from backpass.graph.scan import SCAN, split_inputs
 from backpass.graph.tensor import ROWS, Array, DType, NDArray, Tensor
 from backpass.graph.trace import FLOAT32, FLOAT64, Trace
-from backpass.nn.module import Module, as_network_input
+from backpass.nn.inputs import as_network_input
+from backpass.nn.module import Module
 
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "pad", "identity", "cast"})
 
@@ -54,11 +55,7 @@ class Anatomy:
 
     def after(self, sources: Sequence[Tensor]) -> set[Tensor]:
         """These nodes, and all that depend on them."""
-        found = set(sources)
-        for node in self.nodes:
-            if not found.isdisjoint(node.inputs):
-                found.add(node)
-        return found
+        return depending_on(sources, self.nodes)
 
     def frontier(self, is_early: Callable[[Tensor], bool]) -> list[Tensor]:
         """The farthest nodes that the inputs reach by early nodes alone. Every path crosses one."""

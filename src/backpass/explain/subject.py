@@ -16,7 +16,8 @@ from backpass.explain.layers import find_layers
 from backpass.graph.elementwise import log
 from backpass.graph.indexing import one_hot
 from backpass.graph.tensor import Array, NDArray
-from backpass.nn.module import Module, as_network_array
+from backpass.nn.inputs import as_network_array
+from backpass.nn.module import Module
 from backpass.settings import check_count
 from backpass.tasks.saving import as_fitted
 

@@ -19,7 +19,8 @@ from backpass.graph.graph import Graph, topological_order
 from backpass.graph.parameter import Parameter, Statistic
 from backpass.graph.tensor import ROWS, Array, DType, NDArray, Rows, Shape, Tensor
 from backpass.graph.trace import INT32, INT64, Trace, check_closed
-from backpass.nn.module import InputSpec, Module, as_network_input
+from backpass.nn.inputs import InputSpec, as_network_input
+from backpass.nn.module import Module
 from backpass.nn.sequences import lengths_among, steps_left
 
 
@@ -166,6 +167,11 @@ class SavedNetwork(Module):
             raise DataError("This network takes whole numbers as input, but was given floats.")
         if self._padded:
             steps_left(*inputs[:2])  # For its check of the lengths, which a graph cannot hold.
+        if self._padded and trace.training and any(x.ndim > 2 for x in self._graph.outputs):
+            raise SettingError(
+                "A loaded network cannot tell a trainer which of its outputs are padding. Build "
+                "the network, and train bp.load(path, like=network)."
+            )
         given_and_stored = [*inputs, *(trace.read(self._arrays[name]) for name in self._names)]
         pairs = zip(given_and_stored, self._graph.inputs, strict=True)
         outputs = self._graph.replay([astype(x, node.dtype) for x, node in pairs])

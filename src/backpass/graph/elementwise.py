@@ -324,6 +324,11 @@ def sign(x: Array) -> Array:
     return where(less(0, x), 1, where(less(x, 0), -1, stop_gradient(x)))
 
 
+def length_from_squares(total: Array) -> Array:
+    """The square root of a sum of squares. Its slope at 0 is taken as 0, and not as infinite."""
+    return where(total == 0, 0, sqrt(where(total == 0, 1, total)))
+
+
 @operation("square")
 def square(x: Array) -> Array:
     """x * x."""

@@ -53,6 +53,11 @@ class Graph:
     def nodes(self) -> list[Tensor]:
         return topological_order(self.outputs, self.inputs)
 
+    @cached_property
+    def _last_users(self) -> dict[Tensor, Tensor | None]:
+        users = {operand: node for node in self.nodes for operand in node.inputs}
+        return users | dict.fromkeys(self.outputs)
+
     def evaluate(self, arrays: Sequence[Any]) -> list[NDArray]:
         """Compute the outputs with NumPy. This is the oracle that compiled code must match."""
 
@@ -87,6 +92,9 @@ class Graph:
             if rows not in (None, ROWS) and "body" in attrs:
                 attrs["body"] = attrs["body"].renewed(rows)
             values[node] = visit(node, [values[operand] for operand in node.inputs], attrs)
+            for operand in node.inputs:
+                if self._last_users[operand] is node:
+                    values.pop(operand, None)  # So that the next array can have its memory.
         return [values[output] for output in self.outputs]
 
     def _rows(self, arguments: Sequence[Any]) -> Dim | None:

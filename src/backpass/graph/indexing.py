@@ -28,14 +28,15 @@ from backpass.graph.views import (
 OUT_OF_RANGE = "An index is out of range: it must be at least 0 and less than the axis's length."
 
 
-def _strays(values: NDArray, limit: int) -> NDArray:
-    """The values that are not whole numbers from 0 to `limit - 1`."""
-    return values[~((values >= 0) & (values < limit) & (values % 1 == 0))]  # type: ignore[no-any-return]
+def strays(values: NDArray, low: int, high: int) -> NDArray:
+    """A mask of the values that are not whole numbers from `low` to `high`."""
+    fits = (values >= low) & (values <= high)
+    return ~(fits & (values == np.floor(values)) if values.dtype.kind == "f" else fits)
 
 
 def in_range(indices: NDArray, length: int) -> NDArray:
     """`indices`, unless one of them names none of `length` entries."""
-    wrong = _strays(indices, length)
+    wrong = indices[strays(indices, 0, length - 1)]
     if wrong.size:
         raise IndexRangeError(
             f"Index {wrong[0]} is out of range: there are {length} entries, so it must be a whole "
@@ -211,7 +212,7 @@ def _pick(x: Tensor, picked: dict[int, Any], adjacent: bool) -> Array:
 
 
 def _check_labels(labels: NDArray, classes: int) -> None:
-    wrong = _strays(labels, classes)
+    wrong = labels[strays(labels, 0, classes - 1)]
     if wrong.size:
         raise DataError(
             f"one_hot needs whole numbers from 0 to {classes - 1}, but was given "

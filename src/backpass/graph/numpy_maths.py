@@ -15,11 +15,11 @@ from backpass.graph.elementwise import (
     exp,
     expm1,
     floor,
+    length_from_squares,
     log,
     log1p,
     promote,
     sin,
-    sqrt,
     where,
 )
 from backpass.graph.functions import argmax, full, logsumexp, stack
@@ -110,8 +110,7 @@ def norm(x: Array, ord: float | None = None, axis: Axes = None, keepdims: bool =
     (x,) = promote([x], FLOATS)
     of_vectors = isinstance(axis, int) or x.ndim == 1
     if ord is None or (ord == 2 and of_vectors):
-        total = (x * x).sum(axis, keepdims)
-        return where(total == 0, 0, sqrt(where(total == 0, 1, total)))
+        return length_from_squares((x * x).sum(axis, keepdims))
     if ord == 1 and of_vectors:
         return abs(x).sum(axis, keepdims)
     if ord == math.inf and of_vectors:

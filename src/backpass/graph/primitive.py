@@ -61,15 +61,17 @@ def _unbound(**_: Any) -> NDArray:
     raise AssertionError("an input of the graph was given no value")
 
 
+def _constant(*, shape: tuple[int, ...], dtype: str, value: float) -> NDArray:
+    return np.broadcast_to(np.array(value, dtype), shape)
+
+
 def _iota(*, shape: tuple[int, ...], dtype: str, axis: int) -> NDArray:
     along_axis = [-1 if position == axis else 1 for position in range(len(shape))]
     return np.broadcast_to(np.arange(shape[axis], dtype=dtype).reshape(along_axis), shape)
 
 
 INPUT = Primitive("input", _declared, _unbound)
-CONSTANT = Primitive(
-    "constant", _declared, lambda shape, dtype, value: np.full(shape, value, dtype)
-)
+CONSTANT = Primitive("constant", _declared, _constant)
 IOTA = Primitive("iota", _declared, _iota)
 COUNT = Primitive(
     "count",

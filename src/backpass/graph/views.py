@@ -111,12 +111,14 @@ def broadcast_to(x: Array, shape: Dim | Sequence[Dim]) -> Array:
     return constant(x.attrs["value"], dims, x.dtype) if x.op is CONSTANT else repeated
 
 
+def as_slice(start: int, step: int, length: int) -> slice:
+    """The Python slice that takes `length` elements."""
+    end = start + step * length
+    return slice(start, end if end >= 0 else None, step) if length else slice(0, 0, step)
+
+
 def _window(starts: Sequence[int], steps: Sequence[int], lengths: Sequence[int]) -> Any:
-    positions = [
-        start + step * np.arange(length)
-        for start, step, length in zip(starts, steps, lengths, strict=True)
-    ]
-    return np.ix_(*positions)
+    return tuple(map(as_slice, starts, steps, lengths))
 
 
 def _check_window(inner: Shape, outer: Shape, starts: Sequence[int], steps: Sequence[int]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from backpass.graph.elementwise import maximum, sqrt, where
+from backpass.graph.elementwise import length_from_squares, maximum
 from backpass.graph.tensor import Array
 from backpass.graph.trace import operation, setting
 from backpass.losses.regression import squared_error
@@ -11,9 +11,7 @@ from backpass.settings import check_number
 
 
 def _distance(a: Array, b: Array) -> Array:
-    """Euclidean. Its slope is 0 where the two are equal, and not NaN."""
-    squared = squared_error(a, b)
-    return where(squared == 0, 0, sqrt(where(squared == 0, 1, squared)))
+    return length_from_squares(squared_error(a, b))
 
 
 @operation()

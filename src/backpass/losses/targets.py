@@ -10,6 +10,7 @@ import numpy as np
 from backpass.errors import DataError, ShapeError
 from backpass.graph.context import current_trace
 from backpass.graph.elementwise import FLOATS, astype, promote
+from backpass.graph.indexing import strays
 from backpass.graph.tensor import Array, Dim, NDArray, Tensor
 from backpass.graph.trace import as_tensor
 
@@ -63,11 +64,11 @@ def _check_range(values: NDArray, low: float, high: float) -> None:
 
 
 def _check_labels(values: NDArray, classes: int) -> None:
-    whole = values.dtype.kind != "f" or np.array_equal(values, np.floor(values))
-    if values.size and not (whole and values.min() >= 0 and values.max() < classes):
+    wrong = strays(values, 0, classes - 1)
+    if wrong.any():
         _refuse(
             values,
-            ~np.isin(values, np.arange(classes)),
+            wrong,
             f"the network has {classes} outputs, so labels must be whole numbers from 0 to "
             f"{classes - 1}. Renumber them with np.unique(y, return_inverse=True), or widen the "
             "last layer.",

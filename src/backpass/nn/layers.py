@@ -14,7 +14,8 @@ from backpass.graph.random import is_training, random_uniform
 from backpass.graph.tensor import Array
 from backpass.graph.trace import setting
 from backpass.nn.initializers import as_initializer
-from backpass.nn.module import InputSpec, Module
+from backpass.nn.inputs import InputSpec
+from backpass.nn.module import Module
 from backpass.nn.sequences import apply_layer, expect_room, fill_padding, lengths_after
 from backpass.settings import check_count, check_number
 

@@ -8,53 +8,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from backpass.compiler.batched import BatchedFunction, Shortcut
 from backpass.errors import SettingError, TraceError
 from backpass.graph import tree
 from backpass.graph.context import active_trace
-from backpass.graph.elementwise import astype, stop_gradient
+from backpass.graph.elementwise import stop_gradient
 from backpass.graph.parameter import Network, Parameter, select
-from backpass.graph.tensor import Array, DType, NDArray, Tensor
-from backpass.graph.trace import FLOAT32, FLOAT64, INT32, INT64, as_array, as_tensor
+from backpass.graph.tensor import Array, DType, NDArray
+from backpass.graph.trace import FLOAT32, FLOAT64, as_tensor
 from backpass.habits import MODULE_HABITS, no_attribute
+from backpass.nn.calling import CompiledCalls
+from backpass.nn.inputs import InputSpec, as_network_input
 from backpass.settings import check_count
 
-_KINDS_OF_INPUT_KEPT = 16
-_SHAPES_KEPT = 256
 _WIDEST_LINE = 80
-_CACHES = ("_compiled", "_shortcuts", "_walked")
-
-InputSpec = tuple[tuple[int, ...], DType]
-"""The shape of one sample of an input, and its dtype."""
-
-
-def as_network_array(values: Any, float_dtype: DType) -> NDArray:
-    """Data as a network is given it: floats in the network's own precision."""
-    array = np.asarray(values)
-    if isinstance(values, np.ndarray) and hasattr(values, "mask") and values.mask.any():
-        array = np.where(values.mask, np.nan, array)  # What lies under a mask is no data.
-    if array.dtype.kind == "f" or array.dtype == object:
-        try:
-            with np.errstate(over="ignore"):
-                return np.asarray(array, float_dtype, order="C")
-        except (TypeError, ValueError):
-            pass  # The next line names the problem.
-    return as_array(array)
-
-
-def as_network_input(x: Tensor, float_dtype: DType) -> Tensor:
-    """Bytes and booleans become floats, lest they overflow. Wider integers may be indices."""
-    return x if x.dtype in (INT32, INT64) else astype(x, float_dtype)
-
-
-def _is_data(name: int | str, value: Any) -> bool:
-    """Positional arguments are data, unless None. Keyword arguments are options, unless arrays."""
-    return value is not None if isinstance(name, int) else bool(getattr(value, "shape", ()))
-
-
-def _identify(option: Any) -> Any:
-    # A compiled function keeps its options alive, so an id cannot pass to another object.
-    return repr(option) if isinstance(option, int | float | str | np.generic) else id(option)
+_CACHES = ("_calls", "_walked")
 
 
 class Module(Network):
@@ -66,15 +33,14 @@ class Module(Network):
     """
 
     _parameters: dict[str, Parameter]
-    _compiled: dict[Any, BatchedFunction]
-    _shortcuts: dict[Any, Shortcut | None]
+    _calls: CompiledCalls
     _walked: dict[int, list[tuple[str, Any]]]
     _seen_inputs: list[InputSpec]
 
     def __new__(cls, *args: Any, **options: Any) -> Self:
         # Here and not in __init__, so that a subclass need not call it.
         module = super().__new__(cls)
-        vars(module).update(_parameters={}, _seen_inputs=[], **{name: {} for name in _CACHES})
+        vars(module).update(_parameters={}, _seen_inputs=[], _calls=CompiledCalls(), _walked={})
         return module
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
@@ -86,10 +52,10 @@ class Module(Network):
             return self.forward(*map(self._traced_input, inputs), **options)
         # The usual call skips conversion, which would take longer than a small network does.
         if len(inputs) == 1 and type(x := inputs[0]) is np.ndarray and not options:
-            shortcut = self._shortcuts.get((x.shape, x.dtype))
+            shortcut = self._calls.shortcuts.get((x.shape, x.dtype))
             if shortcut is not None and shortcut[0]():
                 return shortcut[1](x)
-        return self._convert_and_call(inputs, options)
+        return self._calls.call(self, inputs, options)
 
     def call_frozen(self, *inputs: Array, **options: Any) -> Array:
         """Call it in inference mode and with constant weights, even inside a training step.
@@ -107,37 +73,6 @@ class Module(Network):
                 return self(*inputs, **options)
         finally:
             trace.training = training
-
-    def _convert_and_call(self, inputs: Sequence[Any], options: dict[str, Any]) -> Array:
-        dtype = self.dtype
-        given: dict[Any, Any] = {**dict(enumerate(inputs)), **options}
-        data = [name for name, x in given.items() if _is_data(name, x)]
-        arrays = [as_network_array(given.pop(name), dtype) for name in data]
-        key: Any = tuple([(x.shape[1:], x.ndim, x.dtype) for x in arrays])
-        fixed, structure = tree.flatten(given)
-        if options or given:
-            key = (key, *data, structure, *map(_identify, fixed))
-        compiled = self._compiled.get(key)
-        if compiled is None or not compiled.current():
-
-            def forward(*tensors: Tensor) -> Any:
-                traced = (as_network_input(x, dtype) for x in tensors)
-                named = tree.unflatten(structure, fixed) | dict(zip(data, traced, strict=True))
-                return self.forward(*[named.pop(place) for place in range(count)], **named)
-
-            count = len(inputs)
-            compiled = BatchedFunction(forward, arrays, dtype, [*self.loose_ends(), *fixed])
-            if len(self._compiled) > _KINDS_OF_INPUT_KEPT:
-                self._compiled.clear()
-            self._compiled[key] = compiled
-            self.note_inputs(arrays)
-        result = compiled(arrays)
-        x = inputs[0] if len(inputs) == len(arrays) == 1 and not options else None
-        if type(x) is np.ndarray and x.dtype != object:
-            if len(self._shortcuts) > _SHAPES_KEPT:
-                self._shortcuts.clear()
-            self._shortcuts[x.shape, x.dtype] = compiled.shortcut(arrays[0])
-        return result
 
     def _traced_input(self, x: Any) -> Any:
         if isinstance(x, np.ndarray):

@@ -17,7 +17,7 @@ from backpass.graph.tensor import ROWS, Array, NDArray
 from backpass.graph.trace import setting
 from backpass.nn.initializers import zeros
 from backpass.nn.module import Module
-from backpass.nn.sequences import fill_padding
+from backpass.nn.sequences import CHANNELS_FIRST, fill_padding
 from backpass.settings import check_count, check_number
 
 
@@ -34,11 +34,10 @@ class _Normalization(Module):
 
     def _check_features(self, x: Array) -> None:
         if x.shape[-1:] != (self.features,):
-            first = x.ndim > 2 and x.shape[1] == self.features
-            hint = " That looks channels-first. Move the axis last with np.moveaxis(x, 1, -1)."
+            hint = f" {CHANNELS_FIRST}" if x.ndim > 2 and x.shape[1] == self.features else ""
             raise ShapeError(
                 f"{type(self).__name__}({self.features}) expects {self.features} features on the "
-                f"last axis, but its input has shape {x.shape}.{hint if first else ''}"
+                f"last axis, but its input has shape {x.shape}.{hint}"
             )
 
     def _rescaled(self, centred: Array, variance: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from backpass.errors import SettingError, ShapeError
 from backpass.graph.elementwise import tanh, where
-from backpass.graph.functions import concatenate, full, stack
+from backpass.graph.functions import concatenate, full, split, stack
 from backpass.graph.parameter import Parameter
 from backpass.graph.scan import scan
 from backpass.graph.tensor import Array, NDArray
@@ -43,8 +43,8 @@ class _Cell(Module):
         """The next state, given `drive = x @ weight + bias`."""
         raise NotImplementedError
 
-    def split(self, gates: Array) -> list[Array]:
-        return [gates[:, k * self.units : (k + 1) * self.units] for k in range(self.gates)]
+    def split(self, gates: Array) -> Array:
+        return split(gates, self.gates, axis=1)
 
     def forward(self, x: Array, state: State, real: Array, reverse: bool) -> tuple[State, Array]:
         def advance(before: State, inputs: tuple[Array, Array]) -> tuple[State, Array]:

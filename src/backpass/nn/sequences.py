@@ -16,10 +16,12 @@ import numpy as np
 from backpass.errors import DataError, SettingError, ShapeError
 from backpass.graph.context import current_trace
 from backpass.graph.elementwise import where
-from backpass.graph.indexing import iota
+from backpass.graph.indexing import iota, strays
 from backpass.graph.tensor import Array, NDArray
 from backpass.graph.trace import INT32, as_tensor, operation
 from backpass.nn.module import Module
+
+CHANNELS_FIRST = "That looks channels-first. Move the axis last with np.moveaxis(x, 1, -1)."
 
 
 def pad_sequences(sequences: Sequence[Any]) -> tuple[NDArray, NDArray]:
@@ -38,7 +40,7 @@ def pad_sequences(sequences: Sequence[Any]) -> tuple[NDArray, NDArray]:
 
 
 def check_lengths(lengths: NDArray, steps: int) -> None:
-    wrong = ~((lengths >= 1) & (lengths <= steps) & (lengths % 1 == 0))
+    wrong = strays(lengths, 1, steps)
     if wrong.any():
         raise DataError(
             f"The length in row {np.argmax(wrong)} is {lengths[wrong][0]:g}, but the sequences "
@@ -107,7 +109,7 @@ def check_layout(layer: Module, x: Array, axes: Sequence[str], channels: int | N
     if x.ndim == len(axes) + 1 and channels in (None, x.shape[-1]):
         return
     if x.ndim == len(axes) + 1 and x.shape[1] == channels:
-        advice = "That looks channels-first. Move the axis last with np.moveaxis(x, 1, -1)."
+        advice = CHANNELS_FIRST
     elif x.ndim == len(axes) and channels == 1:
         advice = "Add the last axis with x[..., None]."
     elif x.ndim == len(axes) and x.shape[-1] == channels:

@@ -16,7 +16,8 @@ from backpass.errors import DataError, ModelFileError, SettingError
 from backpass.formats.network import SavedNetwork, describe_network
 from backpass.formats.node_rules import require
 from backpass.graph.tensor import ROWS, NDArray
-from backpass.nn.module import InputSpec, Module
+from backpass.nn.inputs import InputSpec
+from backpass.nn.module import Module
 from backpass.tasks.scores import Score, Tally
 
 ENCODERS = {

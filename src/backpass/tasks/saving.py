@@ -9,7 +9,8 @@ from backpass.extras import import_extra
 from backpass.formats.model_file import PathLike, read_model_file, write_file, write_model_file
 from backpass.formats.network import SavedNetwork, checked_graph, describe_network, load_weights
 from backpass.graph.tensor import NDArray
-from backpass.nn.module import Module, as_network_array
+from backpass.nn.inputs import as_network_array
+from backpass.nn.module import Module
 
 if TYPE_CHECKING:
     from backpass.tasks.fitted import FittedModel

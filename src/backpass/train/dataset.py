@@ -13,7 +13,7 @@ from backpass.compiler.cpu.runtime import MOST_ROWS
 from backpass.errors import DataError, ShapeError
 from backpass.graph.tensor import DType, NDArray, Tensor
 from backpass.nn.carrying import Carry
-from backpass.nn.module import as_network_array
+from backpass.nn.inputs import as_network_array
 from backpass.train.order import Shuffle, row_order
 from backpass.train.padding import gaps_are_padding
 

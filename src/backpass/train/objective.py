@@ -9,7 +9,8 @@ from typing import Any
 from backpass.errors import DataError, SettingError, ShapeError
 from backpass.graph.elementwise import FLOATS, promote, where
 from backpass.graph.tensor import Tensor
-from backpass.nn.module import Module, as_network_input
+from backpass.nn.inputs import as_network_input
+from backpass.nn.module import Module
 from backpass.train.padding import model_loss
 
 

@@ -54,18 +54,20 @@ def over_steps(loss: Callable[..., Any], outputs: Array, targets: Any, lengths: 
 
 def _check_real_steps(targets: Tensor, used: Tensor, lengths: Tensor) -> None:
     """Pass the checks that a loss asked for on `used` to the data that it came from."""
-    trace, seen = current_trace(), list[NDArray]()
+    trace = current_trace()
     checks = [check for tensor, check in trace.checks if tensor is used]
+    # A check sees one array, and checks run in order, so the first hands the lengths to the second.
+    known_lengths: list[NDArray] = []
 
     def check_all(values: NDArray) -> None:
-        if seen:
-            padding = np.arange(values.shape[1]) >= seen.pop()[:, None]
+        if known_lengths:
+            padding = np.arange(values.shape[1]) >= known_lengths.pop()[:, None]
             padding = np.expand_dims(padding, tuple(range(2, values.ndim)))
             for check in checks:
-                check(np.where(padding, values[:, :1], values))
+                check(np.where(padding, values[:, :1], values))  # The first step is always real.
 
     if checks:
-        trace.expect(lengths, seen.append)
+        trace.expect(lengths, known_lengths.append)
         trace.expect(targets, check_all)
 
 

@@ -14,6 +14,7 @@ from backpass.formats.onnx.builder import Builder
 from backpass.graph.reductions import split_subscripts
 from backpass.graph.tensor import Shape, Tensor
 from backpass.graph.trace import INT64
+from backpass.graph.views import as_slice
 
 _BEFORE_THE_START = np.iinfo(np.int64).min
 
@@ -38,8 +39,8 @@ def _changed_axes(node: Tensor, inner: Shape, outer: Shape) -> list[tuple[int, A
 
 def _slice(onnx: Builder, node: Tensor, x: str) -> str:
     for axis, length, start, step in _changed_axes(node, node.shape, node.inputs[0].shape):
-        end = start + length * step
-        bounds = (start, end if end >= 0 else _BEFORE_THE_START) if length else (0, 0)
+        piece = as_slice(start, step, length)
+        bounds = (piece.start, _BEFORE_THE_START if piece.stop is None else piece.stop)
         x = onnx.op("Slice", x, *(onnx.constant([each]) for each in (*bounds, axis, step)))
     return x
 

@@ -14,7 +14,7 @@ from backpass.data.images import Size, collect_images, has_floats, image_sizes, 
 from backpass.errors import DataError, SettingError
 from backpass.graph.tensor import NDArray
 from backpass.graph.trace import FLOAT32
-from backpass.nn.module import InputSpec
+from backpass.nn.inputs import InputSpec
 from backpass.tasks.media.encoder import MediaEncoder, are_counts
 
 if TYPE_CHECKING:

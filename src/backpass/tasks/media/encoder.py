@@ -17,7 +17,8 @@ from backpass.data.saved import VERSION, reading_saved
 from backpass.data.wording import option, quote
 from backpass.errors import DataError, SettingError
 from backpass.graph.tensor import NDArray
-from backpass.nn.module import InputSpec, Module
+from backpass.nn.inputs import InputSpec
+from backpass.nn.module import Module
 
 if TYPE_CHECKING:
     from backpass.tasks.media.settings import MediaSettings

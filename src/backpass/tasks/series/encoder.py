@@ -21,7 +21,7 @@ from backpass.data.wording import counted, quote
 from backpass.errors import DataError
 from backpass.graph.tensor import NDArray
 from backpass.graph.trace import FLOAT64
-from backpass.nn.module import InputSpec
+from backpass.nn.inputs import InputSpec
 from backpass.tasks.series.times import Calendar
 
 MOST_HORIZON = 100_000

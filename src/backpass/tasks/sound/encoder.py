@@ -12,7 +12,8 @@ from backpass.data.folders import Collection
 from backpass.data.sounds import LOWEST_RATE, Clip, collect_sounds, read_clip, resampled
 from backpass.graph.tensor import NDArray
 from backpass.graph.trace import FLOAT32
-from backpass.nn.module import InputSpec, Module
+from backpass.nn.inputs import InputSpec
+from backpass.nn.module import Module
 from backpass.tasks.media.encoder import MediaEncoder, are_counts
 from backpass.tasks.sound.spectrum import LogMel
 

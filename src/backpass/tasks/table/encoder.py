@@ -13,7 +13,7 @@ from backpass.data.table import Names
 from backpass.errors import DataError
 from backpass.graph.tensor import NDArray
 from backpass.graph.trace import FLOAT64, INT32
-from backpass.nn.module import InputSpec
+from backpass.nn.inputs import InputSpec
 
 
 @dataclass(frozen=True)
