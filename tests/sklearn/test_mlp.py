@@ -123,9 +123,11 @@ def test_float64_is_kept_where_float32_would_fail(scale, rate):
     assert_same(public(ours), public(peer_of(ours).fit(x * scale, y)), 1e-10)
 
 
-@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
-def test_sparse_input_is_never_dense_all_at_once(solver, rng):
-    x = sparse.random_array((1500, 4000), density=0.002, format="csc", rng=rng)
+@pytest.mark.parametrize(
+    ("solver", "density"), [("adam", 0.002), ("adam", 0.025), ("lbfgs", 0.002)]
+)
+def test_sparse_input_is_never_dense_all_at_once(solver, density, rng):
+    x = sparse.random_array((1500, 4000), density=density, format="csc", rng=rng)
     y = rng.integers(3, size=1500)
     ours = make("classes", solver=solver, max_iter=3, hidden_layer_sizes=2).fit(x, y)
     assert_same(public(ours), public(peer_of(ours).fit(x, y)))
@@ -134,6 +136,17 @@ def test_sparse_input_is_never_dense_all_at_once(solver, rng):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 8 * 1500 * 4000 / 2
+
+
+def test_very_sparse_rows_and_dense_ones_can_take_turns(rng):
+    """With weights, empty rows, a short last batch, and the optimiser's state carried across."""
+    x = sparse.random_array((450, 300), density=0.005, format="csr", rng=rng)
+    y, weights = rng.normal(size=(450, 2)), rng.random(450)
+    ours = MLPRegressor(hidden_layer_sizes=4, shuffle=False, random_state=0)
+    peer = peer_of(ours)
+    for rows in (x, x.toarray(), x):
+        assert_allclose(*(m.partial_fit(rows, y, weights).loss_ for m in (ours, peer)), rtol=1e-9)
+    assert_allclose(ours.coefs_[0], peer.coefs_[0], atol=1e-9)
 
 
 @pytest.mark.parametrize("options", [{}, {"solver": "sgd", "learning_rate": "invscaling"}])

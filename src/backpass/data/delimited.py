@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-import chardet
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -94,6 +93,8 @@ def with_plain_line_ends(data: bytes) -> bytes:
 
 
 def detect_encoding(data: bytes) -> str:
+    import chardet  # Here, so that frames and arrays do not wait for it.
+
     # Accents may come late, so chardet sees everything unless there are none.
     detected = chardet.detect(
         data,

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import Any, get_args, get_origin, get_type_hints
 
 from backpass.data.limits import MOST_COLUMNS
@@ -15,7 +14,7 @@ _field_types = functools.cache(get_type_hints)
 
 
 def column_to_json(column: Any) -> dict[str, Any]:
-    fields = asdict(column).items()
+    fields = vars(column).items()
     plain = {name: list(value) if isinstance(value, tuple) else value for name, value in fields}
     return {"kind": column.kind, **plain}
 
@@ -43,7 +42,8 @@ def _column_from_json(saved: Mapping[str, Any], kinds: Sequence[Any]) -> Any:
 
 def _fits(value: Any, annotation: Any) -> bool:
     if get_origin(annotation) is tuple:
-        return isinstance(value, tuple) and all(_fits(x, get_args(annotation)[0]) for x in value)
+        item = get_args(annotation)[0]
+        return isinstance(value, tuple) and all(_fits(x, item) for x in value)
     if isinstance(value, str):
         value.encode()  # JSON can spell half of a character, which is no text.
     return isinstance(value, str | int | float if annotation is Any else annotation)

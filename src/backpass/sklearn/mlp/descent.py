@@ -12,8 +12,10 @@ import backpass as bp
 from backpass.graph.tensor import DType, NDArray
 from backpass.optim import Optimizer
 from backpass.sklearn.mlp.network import Cost, Perceptron, Samples, Weights, predict
+from backpass.sklearn.mlp.packing import PackedCost, is_worth_packing, packed_chunks
 from backpass.sklearn.mlp.rules import Dial
 from backpass.train.dataset import Dataset
+from backpass.train.order import Shuffle
 
 _ELEMENTS_MADE_DENSE = 1 << 19
 _FEWEST_ROWS_COMPILED = 256
@@ -47,6 +49,7 @@ class Descent:
     def __init__(self, model: Perceptron, cost: Cost, random: np.random.RandomState) -> None:
         self.model, self.dial = model, Dial()
         self._deck = _Deck(random)
+        self._cost = cost
         self._rule: Optimizer | None = None
         self._trainer = _Trainer(model, objective=cost, progress=False)
 
@@ -59,8 +62,7 @@ class Descent:
         if self.model.layers[0].weight.dtype != dtype:
             self.model.astype(dtype)
         self.model.load(weights)
-        if cost != self._trainer.objective:
-            self._trainer.objective = cost
+        self._cost = cost
         if rule != self._rule:
             self._rule, self.dial.factor = rule, 1.0
             self._trainer.optimizer = type(rule)(**{**vars(rule), "schedule": self.dial})
@@ -68,13 +70,21 @@ class Descent:
     def run(self, samples: Samples, epochs: int, batch_size: int, shuffle: bool) -> list[float]:
         """Train, and give the cost of each epoch."""
         trainer, rows = self._trainer, len(samples.y)
-        trainer.batch_size = batch_size
+        orders = (self._deck(rows) if shuffle else np.arange(rows) for _ in range(epochs))
+        if is_worth_packing(samples.x):
+            self._configure(PackedCost(self._cost), 1, shuffle=False)
+            size = min(batch_size, max(rows, _LARGEST_BATCH_COMPILED_WHOLE))
+            return [trainer.train_chunks(packed_chunks(samples, each, size)) for each in orders]
         if sparse.issparse(samples.x) and rows > _chunk_rows(samples, batch_size):
-            trainer.shuffle = False
-            orders = (self._deck(rows) if shuffle else np.arange(rows) for _ in range(epochs))
+            self._configure(self._cost, batch_size, shuffle=False)
             return [trainer.train_chunks(_chunks(samples, each, batch_size)) for each in orders]
-        trainer.shuffle = shuffle and self._deck
+        self._configure(self._cost, batch_size, shuffle=shuffle and self._deck)
         return trainer.train(*_dense(samples), epochs).loss
+
+    def _configure(self, objective: Cost | PackedCost, batch_size: int, shuffle: Shuffle) -> None:
+        if objective != self._trainer.objective:
+            self._trainer.objective = objective
+        self._trainer.batch_size, self._trainer.shuffle = batch_size, shuffle
 
     def raw_outputs(self, x: Any) -> NDArray:
         if sparse.issparse(x) or len(x) < _FEWEST_ROWS_COMPILED:

@@ -76,8 +76,10 @@ class Perceptron(nn.Module):
         return Weights([each.weight for each in self.layers], [each.bias for each in self.layers])
 
     def forward(self, x: Array) -> Array:
-        weights = self.weights()
-        raw = propagate(x @ weights.coefs[0], weights, ACTIVATIONS[self.activation].traced)
+        return self.from_product(x @ self.layers[0].weight)
+
+    def from_product(self, product: Array) -> Array:
+        raw = propagate(product, self.weights(), ACTIVATIONS[self.activation].traced)
         return ACTIVATIONS[self.last].traced(raw)
 
 
@@ -95,7 +97,7 @@ def predict(x: Any, weights: Weights, activation: str, last: str) -> NDArray:
 
 
 @bp.custom_gradient(lambda delta, out, descended, reported: (delta, None))
-def _reported_as(descended: Array, reported: Array) -> Array:
+def reported_as(descended: Array, reported: Array) -> Array:
     return reported
 
 
@@ -107,15 +109,15 @@ def sample_losses(raw: Array, y: Array, last: str, ceiling: float) -> Array:
     """
     if last == "identity":
         loss = losses.quadratic(raw, y)
-        return _reported_as(loss, loss / raw.shape[1])
+        return reported_as(loss, loss / raw.shape[1])
     if last == "exp":
         half_deviance = y * (bp.log(bp.where(y > 0, y, 1)) - raw) - y + bp.exp(raw)
         return half_deviance.sum(1)
     if last == "softmax":
         loss = losses.softmax_cross_entropy(raw, y)
-        return _reported_as(loss, bp.minimum(loss, ceiling))
+        return reported_as(loss, bp.minimum(loss, ceiling))
     by_label = bp.minimum(bp.softplus(bp.where(y > 0, -raw, raw)), ceiling)
-    return _reported_as(losses.sigmoid_cross_entropy(raw, y), by_label.sum(1))
+    return reported_as(losses.sigmoid_cross_entropy(raw, y), by_label.sum(1))
 
 
 @dataclass(frozen=True)
@@ -128,13 +130,16 @@ class Cost:
 
     def __call__(self, model: Perceptron, batch: Sequence[Array]) -> Array:
         x, y, *sample_weight = batch
-        loss = sample_losses(model(x), y, self.last, self.ceiling)
+        return self.of(model, model(x), y, *sample_weight)
+
+    def of(self, model: Perceptron, raw: Array, y: Array, sample_weight: Array = None) -> Array:
+        loss = sample_losses(raw, y, self.last, self.ceiling)
         penalty = bp.setting(self.alpha) * sum(map(_half_square, model.weights().coefs))
-        if not sample_weight:
-            return (loss.sum() + penalty) / x.shape[0]
-        count = sample_weight[0].sum()
+        if sample_weight is None:
+            return (loss.sum() + penalty) / raw.shape[0]
+        count = sample_weight.sum()
         # A batch in which every weight is zero has nothing to teach.
-        return ((loss * sample_weight[0]).sum() + penalty) * bp.where(count == 0, 0, 1 / count)
+        return ((loss * sample_weight).sum() + penalty) * bp.where(count == 0, 0, 1 / count)
 
 
 @bp.custom_gradient(lambda delta, out, coef: delta * coef)
