@@ -44,6 +44,16 @@ def notes(frame):
     return frame.with_columns(colour=pl.format('{}\n"said" the, cat', "colour"))
 
 
+def padded_late(counts):
+    codes = (counts % 20).cast(pl.String)
+    return pl.concat([codes[:1500], codes[1500:].str.zfill(3)])
+
+
+def capped_late(frame):
+    few = (frame["count"] % 4).cast(pl.String)
+    return pl.concat([few[:1500], few[1500:].replace("3", "3+")])
+
+
 FORMS = {
     "plain": lambda f: f.write_csv(),
     "gzip": lambda f: gzip.compress(f.write_csv().encode()),
@@ -58,6 +68,18 @@ FORMS = {
     "empty lines": lambda f: with_line(f, "\n,,,,\n"),
     "late gap": lambda f: with_cell(f, "x", "N/A").write_csv(),
     "late fraction": lambda f: with_cell(f, "count", "1.6").write_csv(),
+    "late leading zeros": lambda f: f.with_columns(count=padded_late(f["count"])).write_csv(),
+    "zeros in another column": lambda f: f.with_columns(
+        colour="0" + f["count"].cast(str)
+    ).write_csv(),
+    "gap among whole numbers": lambda f: with_cell(f, "count", "NA").write_csv(),
+    "many gaps": lambda f: f.with_columns(x=pl.when(pl.col("x") < 1).then("x")).write_csv(
+        null_value="NA"
+    ),
+    "late labels among whole numbers": lambda f: f.with_columns(count=capped_late(f)).write_csv(),
+    "whole floats": lambda f: f.with_columns(pl.col("count").cast(float)).write_csv(),
+    "identifier": lambda f: f.rename({"count": "shop_id"}).write_csv(),
+    "large offset": lambda f: f.with_columns(pl.col("count") + 1_700_000_000_000).write_csv(),
     "late class": lambda f: with_cell(f, "label", "rare").write_csv(),
     "late category": lambda f: with_cell(f, "colour", "Pink").write_csv(),
     "no target": lambda f: with_cell(f, "label", "").write_csv(),
@@ -110,7 +132,9 @@ def test_chunks_give_the_cells_lines_and_decisions_of_the_whole(form, frame, tmp
     stored = [data for _, data in large.everything.store.scan(large.everything)]
     for position, expected in enumerate(small.encoded.inputs):
         found = np.concatenate([data.inputs[position] for data in stored])
-        np.testing.assert_array_equal(np.sort(found, axis=0), np.sort(expected, axis=0))
+        errors = np.abs(np.sort(found, axis=0) - np.sort(expected, axis=0))
+        assert (np.isnan(found).sum(0) == np.isnan(expected).sum(0)).all()
+        assert (np.nanmax(errors, 0) <= 1e-6 * np.nanstd(expected, 0)).all()
 
 
 @pytest.mark.parametrize("fault", FAULTS)

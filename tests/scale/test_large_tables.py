@@ -56,7 +56,8 @@ def test_an_epoch_takes_each_row_once_and_each_round_draws_on_the_whole(frame, p
     draws = everything.store.epoch(everything, 1024, np.random.default_rng(0))
     rounds = [draw.read() for draw in draws]
     assert len(rounds) > 2
-    assert sorted(np.concatenate([x.inputs[0][:, 0] for x in rounds])) == sorted(frame["x"])
+    seen = np.sort(np.concatenate([x.inputs[0][:, 0] for x in rounds]))
+    np.testing.assert_allclose(seen, frame["x"].sort(), atol=3e-7)
     for each in rounds:
         assert np.bincount(each.cases.answers[:, 0]).min() > len(each.cases) / 10
 
@@ -151,3 +152,18 @@ def test_tallies_of_chunks_add_up_to_the_score(task, most_kept, tolerance, rng, 
     keys = ["accuracy", "accuracy_interval", "log_loss", "auc"]
     for key in keys if task == "classes" else ["rmse", "r2", "mae", "residual_percentiles"]:
         assert added[key] == pytest.approx(whole[key], abs=tolerance)
+
+
+@pytest.mark.parametrize("unit", [1e-60, 1, 1e60])
+def test_stored_numbers_keep_their_digits_at_any_scale(unit, frame, tmp_path):
+    scaled = frame.with_columns((pl.col("x") + 1e6) * unit)
+    scaled.write_parquet(tmp_path / "t.parquet")
+    problem = table_problem(open_table(tmp_path / "t.parquet"), None, None, TableSettings())
+    stored = np.sort(column_of(problem.everything, 0))
+    np.testing.assert_allclose(stored, scaled["x"].sort(), rtol=0, atol=1e-6 * unit)
+
+
+def test_many_rows_teach_a_column_with_a_long_tail(rng):
+    delay = rng.exponential(size=(60_000, 1)) ** 2
+    model = bp.Regressor(layers=[32], epochs=3, random_state=0).fit(delay, delay[:, 0])
+    np.testing.assert_allclose(model.predict([[20.0], [40.0]]), [20, 40], rtol=0.1)

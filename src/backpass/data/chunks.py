@@ -20,12 +20,12 @@ _AHEAD = 2
 
 @dataclass
 class Sizes:
-    """Text is measured in bytes. Parquet and a database's rows are measured in cells."""
+    """A text file's size is in bytes, and that of Parquet or a query in cells."""
 
     whole_bytes: int = 64 << 20
     whole_cells: int = 8_000_000
-    chunk_bytes: int = 8 << 20
-    chunk_cells: int = 1_500_000
+    chunk_bytes: int = 16 << 20
+    chunk_cells: int = 2_000_000
     sample_cells: int = 2_000_000
     sample_rows: tuple[int, int] = (5000, 100_000)
 
@@ -59,6 +59,8 @@ class Stream:
         self, marks: Marks | None = None, share: slice = slice(None)
     ) -> Iterator[tuple[int, Table]]:
         """The chunks whose numbers are in `share`. One is parsed while the one before is used."""
+        # Once glibc has freed a block this large, it reuses smaller ones rather than map new pages.
+        np.empty(31 << 20, np.uint8)
         readers = enumerate(itertools.chain([lambda marks: self.first], self.rest))
 
         def parse(number: int, read: Reader) -> tuple[int, Table]:
@@ -67,12 +69,16 @@ class Stream:
             return number, chunk
 
         own = itertools.islice(readers, share.start, None, share.step)
-        return ((number, chunk) for number, chunk in ahead(parse, own) if len(chunk))
+        return (
+            (number, chunk) for number, chunk in ahead(parse, own, threads=_AHEAD) if len(chunk)
+        )
 
 
-def ahead(function: Callable[..., T], arguments: Iterable[tuple[Any, ...]]) -> Iterator[T]:
-    """Like `itertools.starmap`, with another thread working on the next while one is used."""
-    with ThreadPoolExecutor(1) as worker:
+def ahead(
+    function: Callable[..., T], arguments: Iterable[tuple[Any, ...]], threads: int = 1
+) -> Iterator[T]:
+    """Like `itertools.starmap`, with other threads working on the next while one is used."""
+    with ThreadPoolExecutor(threads) as worker:
         waiting: deque[Future[T]] = deque()
         for each in arguments:
             waiting.append(worker.submit(function, *each))

@@ -101,7 +101,7 @@ def _open(
         if stream_text and _is_large_text(name, start):
             from backpass.data import text_chunks
 
-            blocks = functools.partial(_blocks, name, SIZES.chunk_bytes)
+            blocks = functools.partial(_blocks, name)
             return text_chunks.stream_text(blocks, name, header, expected)
 
     data = file_content(name)

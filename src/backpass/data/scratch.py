@@ -10,7 +10,7 @@ import tempfile
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,10 +20,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from backpass.data.chunks import frame_of
+from backpass.data.packing import Packing, can_pack, pack
 from backpass.data.table import Table
 from backpass.errors import DataError
-
-_RAW_TYPES = (pl.Float64, pl.Float32, pl.Int64, pl.Int32)
 
 
 def scratch_folder() -> str:
@@ -39,30 +38,23 @@ class Scratch:
 
     def __init__(self) -> None:
         with _writing():
-            self._file = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
-        weakref.finalize(self, _discard, self._file)
-        self._reused = self._released = 0
+            self._file = tempfile.TemporaryFile(buffering=0, dir=scratch_folder())  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._reused = self._released = self._end = 0
         self._reading = threading.Lock()
 
-    def write(self, content: Any) -> int:
+    def write(self, content: NDArray[Any]) -> int:
         """Returns where the bytes start."""
-        if self._reused + len(content) <= self._released:
-            start = self._file.seek(self._reused)
-            self._reused += len(content)
+        if self._reused + content.nbytes <= self._released:
+            start, self._reused = self._reused, self._reused + content.nbytes
         else:
-            start = self._file.seek(0, os.SEEK_END)
+            start, self._end = self._end, self._end + content.nbytes
+        left = np.ascontiguousarray(content).view(np.uint8).data
+        self._file.seek(start)
         with _writing():
-            self._file.write(content)
-            self._file.flush()
+            while len(left):
+                left = left[self._file.write(left) :]
         return start
-
-    def append(self, parts: Iterable[Any]) -> tuple[int, list[int]]:
-        """Write some buffers end to end. Returns where they start, and their sizes."""
-        start = self._file.seek(0, os.SEEK_END)
-        with _writing():
-            sizes = [self._file.write(part) for part in parts]
-            self._file.flush()
-        return start, sizes
 
     def release(self, end: int) -> None:
         """What was first written before `end` may be overwritten."""
@@ -80,11 +72,6 @@ class Scratch:
         return content
 
 
-def _discard(file: Any) -> None:
-    with contextlib.suppress(OSError):  # Closing tries again to write what a full disk refused.
-        file.close()
-
-
 @contextlib.contextmanager
 def _writing() -> Iterator[None]:
     try:
@@ -92,7 +79,7 @@ def _writing() -> Iterator[None]:
     except OSError as error:
         raise DataError(
             f"Cannot keep the table's rows in {scratch_folder()}: {error.strerror}. Set TMPDIR to "
-            "a folder with room for 8 to 16 bytes a cell."
+            "a folder with room for 4 to 16 bytes a cell."
         ) from None
 
 
@@ -104,7 +91,7 @@ class DiskArray:
 
     def write(self, values: NDArray[Any]) -> int:
         """Returns the block's address."""
-        return self._file.write(values.view(np.uint8).data)
+        return self._file.write(values)
 
     def read(self, blocks: Any, firsts: NDArray[Any], lengths: NDArray[Any]) -> NDArray[Any]:
         """Runs, end to end. Each has its block's address, its place in that, and its length."""
@@ -115,14 +102,13 @@ class DiskArray:
 
 @dataclass(frozen=True)
 class _Waiting:
-    """A chunk's bytes: its lines, each column of `raw` as an array, and then the others."""
+    """`places` has the start and size of a chunk's lines, each packed column, and the others."""
 
     number: int
     hollow: Table
     columns: list[str]
-    raw: dict[str, np.dtype[Any]]
-    start: int
-    sizes: list[int]
+    packings: dict[str, Packing]
+    places: list[tuple[int, int]]
 
 
 class Spool:
@@ -134,28 +120,26 @@ class Spool:
 
     def add(self, number: int, chunk: Table) -> None:
         frame = frame_of(chunk)
-        # Numbers with no gaps go to the file and back without being copied on the way.
-        arrays = {
-            cells.name: (cells.shrink_dtype() if cells.dtype.is_integer() else cells).to_numpy()
-            for cells in frame
-            if cells.dtype in _RAW_TYPES and not cells.has_nulls()
-        }
-        others = frame.drop(arrays).write_ipc_stream(None, compat_level=pl.CompatLevel.oldest())
-        place = self.file.append([chunk.lines, *arrays.values(), others.getbuffer()])
+        packed = {cells.name: pack(cells) for cells in frame if can_pack(cells)}
+        others = frame.drop(packed).write_ipc_stream(None, compat_level=pl.CompatLevel.oldest())
+        parts = [
+            chunk.lines,
+            *(array for array, _ in packed.values()),
+            np.asarray(others.getbuffer()),
+        ]
+        places = [(self.file.write(part), part.nbytes) for part in parts]
         hollow = replace(chunk, cells=np.empty((0, 0)), lines=np.empty(0, np.int64))
-        raw = {name: array.dtype for name, array in arrays.items()}
-        self._kept.append(_Waiting(number, hollow, frame.columns, raw, *place))
+        packings = {name: packing for name, (_, packing) in packed.items()}
+        self._kept.append(_Waiting(number, hollow, frame.columns, packings, places))
 
     def drain(self) -> Iterator[tuple[int, Table]]:
         """The chunks in order. Each leaves its room in `file` to others."""
         while self._kept:
             kept = self._kept.popleft()
-            ends = (kept.start + np.cumsum([0, *kept.sizes])).tolist()
-            places = zip(ends, kept.sizes, strict=False)
-            lines, *arrays, others = (self.file.read([start], [size]) for start, size in places)
-            self.file.release(ends[-1])
+            lines, *arrays, others = (self.file.read([at], [size]) for at, size in kept.places)
+            self.file.release(sum(kept.places[-1]))
             columns = pl.read_ipc_stream(io.BytesIO(others)).to_dict()
-            for (name, dtype), array in zip(kept.raw.items(), arrays, strict=True):
-                columns[name] = pl.Series(name, array.view(dtype))
-            frame = pl.DataFrame([columns[name] for name in kept.columns])
+            for (name, packing), array in zip(kept.packings.items(), arrays, strict=True):
+                columns[name] = packing.unpack(array)
+            frame = pl.DataFrame({name: columns[name] for name in kept.columns})
             yield kept.number, replace(kept.hollow, cells=frame, lines=lines.view(np.int64))

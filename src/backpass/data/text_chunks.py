@@ -15,6 +15,7 @@ from backpass.data.chunks import SIZES, WHOLE, Marks, Reader, Stream, frame_of
 from backpass.data.delimited import (
     BLANKS,
     NEWLINE,
+    SEPARATORS,
     count_of,
     detect_encoding,
     encoding_notes,
@@ -30,6 +31,7 @@ from backpass.data.table import Table
 from backpass.errors import DataError
 
 _MOST_BLOCKS_A_ROW = 16
+_BYTES_MEASURED = 1 << 16
 _LINES_AT_THE_ENDS = 4000
 _TYPES = {".": pl.Float64(), WHOLE: pl.Int64()}
 
@@ -46,13 +48,14 @@ class _Piece:
 
 
 def stream_text(
-    blocks: Callable[[], Iterator[bytes]],
+    blocks: Callable[[int], Iterator[bytes]],
     source: str,
     header: bool | None,
     expected: Expected | None,
 ) -> Stream:
-    """`blocks` reads the file from its start."""
-    pieces = _pieces(blocks(), source)
+    """`blocks` reads the file from its start, about so many bytes at a time."""
+    size = _block_size(next(blocks(_BYTES_MEASURED)))
+    pieces = _pieces(blocks, size, source)
     top = next(pieces)
     grid = split_rows(top.data, source, top.separator, encoding_notes(top.encoding))
     layout, body = find_layout(replace(grid, is_chunk=True), header, expected)
@@ -61,7 +64,7 @@ def stream_text(
     def sum_before(line: int, column: int) -> tuple[float, int]:
         """Reads the file again, which only a last row that looks like totals calls for."""
         earlier = itertools.takewhile(
-            lambda piece: piece.first_line < line, _pieces(blocks(), source)
+            lambda piece: piece.first_line < line, _pieces(blocks, size, source)
         )
         total, count = 0.0, 0
         for piece in earlier:
@@ -116,9 +119,15 @@ def _cast(cells: pl.Series, mark: str) -> pl.Series | None:
     return values if values.null_count() == cells.null_count() else None
 
 
-def _pieces(blocks: Iterator[bytes], source: str) -> Iterator[_Piece]:
+def _block_size(start: bytes) -> int:
+    """Short cells take far more room parsed than written, so they come in smaller blocks."""
+    cells = sum(map(start.count, f"{SEPARATORS}{BLANKS}\n".encode())) + 1
+    return min(SIZES.chunk_bytes, SIZES.chunk_cells * len(start) // cells)
+
+
+def _pieces(blocks: Callable[[int], Iterator[bytes]], size: int, source: str) -> Iterator[_Piece]:
     decoder, left, line, separator = _Decoder(source), b"", 1, ""
-    for block, is_last in _marking_last(blocks):
+    for block, is_last in _marking_last(blocks(size), size):
         data = left + decoder.utf8(block, is_last, line + left.count(b"\n"))
         # The line feed of a Windows line end may be in the next block.
         held = b"\r" if data.endswith(b"\r") and not is_last else b""
@@ -145,11 +154,11 @@ def _with_short_ends(data: bytes, separator: str, is_first: bool, is_last: bool)
     return [part for part in (data[:end], data[end:]) if part]
 
 
-def _marking_last(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
+def _marking_last(blocks: Iterator[bytes], size: int) -> Iterator[tuple[bytes, bool]]:
     """A short last block joins the one before, so that a row of totals has rows above it."""
     held = next(blocks)
     for block in blocks:
-        if len(block) < SIZES.chunk_bytes // 2:
+        if len(block) < size // 2:
             held += block
         else:
             yield held, False

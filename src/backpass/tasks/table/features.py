@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from backpass.errors import SettingError
-from backpass.graph.elementwise import astype, clip, isnan, sqrt, where
+from backpass.graph.elementwise import astype, clip, isnan, log1p, sign, sqrt, where
 from backpass.graph.functions import concatenate
 from backpass.graph.indexing import take
 from backpass.graph.tensor import Array, NDArray
@@ -58,9 +58,11 @@ class Scaling(Module):
     """Distance from the median in units of the spread, squashed so that no outlier dominates.
 
     A gap becomes the median. The sums are in float64, so a large offset loses no digits.
+    With `keeps_tails`, it is straight up to three spreads and grows like a logarithm beyond.
     """
 
-    def __init__(self, numbers: NDArray, weights: NDArray) -> None:
+    def __init__(self, numbers: NDArray, weights: NDArray, keeps_tails: bool) -> None:
+        self.keeps_tails = keeps_tails
         centres, spreads = [], []
         for column in numbers.T:
             low, centre, high = quantiles(column, weights, np.array([0.1, 0.5, 0.9]))
@@ -72,6 +74,9 @@ class Scaling(Module):
     def forward(self, numbers: Array) -> Array:
         scaled = (where(isnan(numbers), self.centre, numbers) - self.centre) / self.spread
         scaled = astype(clip(scaled, -_FARTHEST, _FARTHEST), FLOAT32)
+        if self.keeps_tails:
+            usual = clip(scaled, -_SOFT_LIMIT, _SOFT_LIMIT)
+            return usual + sign(scaled - usual) * log1p(abs(scaled - usual))
         return scaled / sqrt(1 + scaled * scaled * (1 / _SOFT_LIMIT**2))
 
 
@@ -136,6 +141,7 @@ class Features(Module):
         counts: How many codes each category column has.
         most_indicators: Columns with more categories than this are passed on as codes.
         ramps: How many to make of each number.
+        keeps_tails: Whether there are rows enough to learn from the rare, far values.
         pca: How many principal components replace the numbers, or their share of the variance.
     """
 
@@ -147,6 +153,7 @@ class Features(Module):
         *,
         most_indicators: float = np.inf,
         ramps: int = 0,
+        keeps_tails: bool = False,
         pca: float | None = None,
     ) -> None:
         self.scaling: Scaling | None = None
@@ -158,6 +165,7 @@ class Features(Module):
         self.numbers = self.width = 0
         """How many of the features, from the first, are the scaled numbers; and how many in all."""
         if inputs[0].dtype == FLOAT64:
+            self.scaling = Scaling(inputs[0], weights, keeps_tails)
             self._fit_numbers(inputs[0], weights, ramps, pca)
         elif pca is not None:
             raise SettingError("pca needs columns of numbers, and this table has only categories.")
@@ -181,7 +189,7 @@ class Features(Module):
         return columns
 
     def _fit_numbers(self, numbers: NDArray, weights: NDArray, ramps: int, pca: Any) -> None:
-        self.scaling = Scaling(numbers, weights)
+        assert self.scaling is not None
         (scaled,) = evaluate(self.scaling, [numbers])
         if pca is not None:
             self.projection = Projection(scaled.astype(np.float64), weights, pca)

@@ -67,11 +67,12 @@ def fit_encoded(
         validation = validation and _with_class_weights(validation, target, settings)
     data = _evened(data)
     everything = np.arange(len(data.cases))
+    rows = rows_given if streamed else len(everything)
     summary = data.take(_some(everything, _MOST_ROWS_SUMMARISED, settings.seed))
     counts = encoder.schema.category_counts
-    features = recipe.make_features(summary.inputs, summary.cases.weights, counts, settings)
+    features = recipe.make_features(summary.inputs, summary.cases.weights, counts, rows, settings)
     folds = _validation_folds(data.cases, settings) if validation is None and not streamed else None
-    head = _head(target, data.cases, settings, folds is not None or validation is not None)
+    head = _head(target, data.cases, rows, settings, folds is not None or validation is not None)
 
     def new_body() -> Module:
         return recipe.make_body(
@@ -114,10 +115,14 @@ def fit_encoded(
     return assemble(body, outcome)
 
 
-def _head(target: Target, cases: Cases, settings: TableSettings, is_calibrated: bool) -> Head:
+def _head(
+    target: Target, cases: Cases, rows: int, settings: TableSettings, is_calibrated: bool
+) -> Head:
     smoothing = 0.0  # Only calibration can undo its effect on probabilities.
     if target.task == "classes" and is_calibrated:
-        smoothing = min(recipe.label_smoothing(each, cases.weights) for each in cases.answers.T)
+        smoothing = min(
+            recipe.label_smoothing(each, cases.weights, rows) for each in cases.answers.T
+        )
     head = make_head(target, cases.answers, cases.weights, settings.loss, smoothing)
     if settings.class_weight is not None and not callable(settings.loss):
         factors = class_weights(settings.class_weight, target, cases.answers, cases.weights)

@@ -84,7 +84,9 @@ class LargeTableProblem:
         self._hash = row_hasher(self.settings.seed)
         self._store = Store(some, found.spool.file, self.settings.seed, self._ranks)
         self._totals, keys = Totals(), [np.empty(0)]
-        for number, data, own in filter(None, ahead(self._encode, found.spool.drain())):
+        classes = len(self.target.classes[0]) if self.target.classes else 0
+        for number, data, hashes, own in filter(None, ahead(self._encode, found.spool.drain())):
+            self._totals.add(number, data, classes, [hashes] if own is hashes else [hashes, own])
             self._store.add(number, data, own)
             keys.append(own[:: -(-found.rows // _KEYS_SAMPLED)].copy())
         self._totals, *others = self._ranks.gather(self._totals)
@@ -97,8 +99,8 @@ class LargeTableProblem:
     def _stride(sample: TableProblem) -> int:
         return len(sample.cases) // _ROWS_TRIED_FOR_TWINS + 1
 
-    def _encode(self, number: int, chunk: Table) -> tuple[int, Encoded, NDArray] | None:
-        """The chunk's number, its rows that count, if it has any, and their keys."""
+    def _encode(self, number: int, chunk: Table) -> tuple[int, Encoded, NDArray, NDArray] | None:
+        """The chunk's number, its rows that count, if it has any, their hashes and keys."""
         sample, totals = self._sample, self._totals
         truth = self.target.encode(chunk, decimal=self.settings.decimal)
         if truth.unseen:
@@ -116,10 +118,7 @@ class LargeTableProblem:
         inputs = self.encoder.inputs(sample.spelled(chunk))
         data = Encoded(inputs, Cases(truth.values[rows], weights[rows], rows))
         hashes = self._hash(*inputs)
-        keys = self._keys(chunk, hashes)
-        classes = len(self.target.classes[0]) if self.target.classes else 0
-        totals.add(number, data, classes, [hashes, keys])
-        return number, data, keys
+        return number, data, hashes, self._keys(chunk, hashes)
 
     def _keys(self, chunk: Table, hashes: NDArray) -> NDArray:
         if self._times is not None:
@@ -246,8 +245,7 @@ class _StoredRows:
         size = max(_fitting(ROWS_AT_ONCE, store), plan.batch_size)
         draws = (draw for _ in range(plan.epochs) for draw in store.epoch(self.part, size, rng))
         wanted = zip(itertools.islice(draws, first, None), strict=True)
-        for draw, data in ahead(lambda draw: (draw, draw.read()), wanted):
-            yield self._rows(data), draw.numbers, draw.total
+        yield from ahead(lambda draw: (self._rows(draw.read()), draw.numbers, draw.total), wanted)
 
     def _rows(self, data: Encoded) -> Rows:
         """These are always wanted whole, so choosing among them would only cost a copy."""

@@ -31,6 +31,8 @@ _WIDTH_BY_ROWS = ((8000, 128), (math.inf, 192))
 _RAMPS_AND_CURVES_BY_NUMBERS = ((64, (RAMPS, 4)), (512, (8, 1)), (math.inf, (0, 0)))
 
 _EPOCHS, _FEWEST_EPOCHS, _MOST_ROWS_SEEN = 40, 3, 3_000_000
+_ROWS_THAT_TEACH_TAILS = 50_000
+_ROWS_A_CLASS_FULLY_SMOOTHED = 5000
 _ENSEMBLE_RATE = 0.004
 _FASTER = {"gate": 15, "mix": 20}
 """Factors on the learning rate, for the few weights that decide what the first layer is shown."""
@@ -45,16 +47,28 @@ def is_ensemble(settings: TableSettings) -> bool:
 
 
 def make_features(
-    inputs: Sequence[NDArray], weights: NDArray, counts: Sequence[int], settings: TableSettings
+    inputs: Sequence[NDArray],
+    weights: NDArray,
+    counts: Sequence[int],
+    rows: int,
+    settings: TableSettings,
 ) -> Features:
     most = MOST_INDICATORS if is_ensemble(settings) else math.inf
-    return Features(inputs, weights, counts, most_indicators=most, pca=settings.pca)
+    return Features(
+        inputs,
+        weights,
+        counts,
+        most_indicators=most,
+        keeps_tails=rows > _ROWS_THAT_TEACH_TAILS,
+        pca=settings.pca,
+    )
 
 
-def label_smoothing(labels: NDArray, weights: NDArray) -> float:
-    """It helps where classes are many, but must not lift a rare class's probability much."""
+def label_smoothing(labels: NDArray, weights: NDArray, rows: int) -> float:
+    """It helps where classes are many and rows few, but must not lift a rare class much."""
     shares = np.bincount(labels, weights) / weights.sum()
-    return min(0.1, len(shares) * float(shares.min()) / 4) if len(shares) > 2 else 0.0
+    most = 0.1 * min(_ROWS_A_CLASS_FULLY_SMOOTHED * len(shares) / rows, 1)
+    return min(most, len(shares) * float(shares.min()) / 4) if len(shares) > 2 else 0.0
 
 
 def make_body(

@@ -14,12 +14,14 @@ import numpy as np
 from backpass.data.scratch import DiskArray, Scratch
 from backpass.graph.tensor import NDArray
 from backpass.tasks.splits import Cases
+from backpass.tasks.table.features import quantiles
 from backpass.tasks.table.fit import Encoded
 from backpass.train.ranks import Ranks
 
 _RUN = 128
 """So many neighbours are read at once. They are a random draw from their chunk."""
 _SHARE_WORTH_READING_THROUGH = 1 / 32
+_FLOAT32_RANGE = 1e30
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,31 @@ class _Block(NamedTuple):
         return np.array([0]), np.array([self.length])
 
 
+class _Narrowing:
+    """Keeps numbers as float32 distances from their median, which is all that a network sees."""
+
+    def __init__(self, example: NDArray) -> None:
+        self._wide = self._narrow = example.dtype
+        self._centre = np.zeros(example.shape[1], example.dtype)
+        if example.dtype == np.float64:
+            weights, middle = np.ones(len(example)), np.array([0.5])
+            centre = np.concatenate([quantiles(column, weights, middle) for column in example.T])
+            distances = np.abs(example - centre)
+            if not (
+                (distances > _FLOAT32_RANGE) | ((distances > 0) & (distances < 1 / _FLOAT32_RANGE))
+            ).any():
+                self._narrow, self._centre = np.dtype(np.float32), centre
+
+    def narrow(self, values: NDArray) -> NDArray:
+        with np.errstate(over="ignore"):  # Scaling treats infinity like any other far outlier.
+            return np.subtract(values, self._centre, out=np.empty(values.shape, self._narrow))
+
+    def widen(self, values: NDArray) -> NDArray:
+        wide = values.astype(self._wide)
+        wide += self._centre
+        return wide
+
+
 class Store:
     """Each rank stores the chunks that it has read. Their rows are shuffled as they are written.
 
@@ -81,7 +108,9 @@ class Store:
 
     def __init__(self, example: Encoded, file: Scratch, seed: int, ranks: Ranks) -> None:
         self._seed, self._ranks = seed, ranks
-        fields = [(f"f{at}", x.dtype, x.shape[1:]) for at, x in enumerate(_fields(example))]
+        self._narrowing = _Narrowing(example.inputs[0])
+        narrow = self._narrow_fields(example)
+        fields = [(f"f{at}", x.dtype, x.shape[1:]) for at, x in enumerate(narrow)]
         self._rows = DiskArray(np.dtype([*fields, ("key", np.float64)], align=True), file)
         self._keys = DiskArray(np.dtype(np.float64), file)
         """A second copy, by which a part is counted without reading the rows."""
@@ -91,12 +120,18 @@ class Store:
     def row_bytes(self) -> int:
         return self._rows.dtype.itemsize
 
+    def _narrow_fields(self, data: Encoded) -> list[NDArray]:
+        first, *others = _fields(data)
+        return [self._narrowing.narrow(first), *others]
+
     def add(self, number: int, data: Encoded, keys: NDArray) -> None:
-        places = np.random.default_rng([self._seed, number]).permutation(len(keys))
         rows = np.empty(len(keys), self._rows.dtype)
-        for name, values in zip(rows.dtype.names or (), [*_fields(data), keys], strict=True):
-            rows[name][places] = values
-        addresses = self._rows.write(rows), self._keys.write(rows["key"].copy())
+        for name, values in zip(
+            rows.dtype.names or (), [*self._narrow_fields(data), keys], strict=True
+        ):
+            rows[name] = values
+        rows = rows.take(np.random.default_rng([self._seed, number]).permutation(len(rows)))
+        addresses = self._rows.write(rows), self._keys.write(rows["key"])
         self._blocks.append(_Block(number, len(keys), *addresses))
 
     def count_by_run(self, part: Part) -> NDArray:
@@ -153,8 +188,9 @@ class Store:
 
     def _read(self, part: Part, blocks: Any, firsts: NDArray, lengths: NDArray) -> Encoded:
         rows = self._rows.read(blocks, firsts, lengths)
-        held = np.flatnonzero(part.holds(rows["key"]))
-        return _from_fields([rows[name][held] for name in (rows.dtype.names or ())[:-1]])
+        rows = rows.take(np.flatnonzero(part.holds(rows["key"])))
+        first, *others, _ = (rows[name] for name in rows.dtype.names or ())
+        return _from_fields([self._narrowing.widen(first), *map(np.ascontiguousarray, others)])
 
 
 def _fields(data: Encoded) -> list[NDArray]:
