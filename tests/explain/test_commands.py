@@ -1,6 +1,8 @@
+import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -63,6 +65,20 @@ def test_a_report_without_answers_says_what_it_lacks(run, loan_files, loans, tmp
 def test_the_report_on_images_has_saliency(spots):
     page = explain.report(*spots).html
     assert 'id="saliency"' in page and "100.00%" in page and "data:image/png" in page
+
+
+def test_the_report_shows_the_surest_mistakes_and_new_labels(spots):
+    model, images, labels = spots
+    page = explain.report(model, images, ["bottom", "side", *labels[2:]]).html
+    assert re.search(r"surest of.*top \(\d+%\), not bottom", page, re.DOTALL)
+    assert "count as mistakes: side" in page and f"{62 / 64:.2%}" in page
+
+
+def test_the_report_on_a_forecaster_has_its_scores():
+    values = np.sin(np.arange(200) / 2)
+    model = bp.fit_series(values, 2, window=12, epochs=5)
+    page = explain.report(model, values).html
+    assert f"{model.evaluate(values)['rmse']:.4g}" in page and "rows back" in page
 
 
 def test_a_missing_extra_gives_the_command_that_installs_it(tmp_path):

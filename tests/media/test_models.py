@@ -90,6 +90,8 @@ def test_an_embedding_verifies_identities_that_it_never_saw(rng, tmp_path):
     model = bp.load(tmp_path / "model")
     assert np.linalg.norm(model.predict(x), axis=1) == pytest.approx(1, abs=1e-5)
     assert model.evaluate(x[100:], y[100:])["auc"] > 0.95
+    rate = model.evaluate(x[100:], y[100:])["equal_error_rate"]
+    assert f"{rate:.2%}" in bp.explain.report(model, x[100:], y[100:]).html
     assert np.mean(model.verify(x[100:101], x[100:]) == (y[100:] == 20)) >= 0.75
     assert bp.adapt(model, x[100:], y[100:]).evaluate(x[100:], y[100:])["auc"] > 0.95
 

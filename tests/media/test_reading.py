@@ -1,4 +1,5 @@
 import gzip
+import shutil
 import sys
 
 import numpy as np
@@ -140,7 +141,7 @@ def test_a_sound_is_the_same_however_it_was_saved(make, tmp_path):
 
 
 def test_silence_and_a_single_sample_give_answers(sound_model):
-    clips = [(np.zeros(500), 8000), (np.ones(1), 8000)]
+    clips = [(np.zeros(500), 8000), (np.ones(1), 8000), (np.ones(1), 96_000)]
     assert sound_model.predict_proba(clips).sum(1) == pytest.approx(1)
 
 
@@ -158,3 +159,60 @@ def test_a_missing_extra_gives_its_command(monkeypatch, images, sounds):
         bp.fit_images(images)
     with pytest.raises(bp.DataError, match=r'pip install "\.\[sound\]"'):
         bp.fit_sounds(sounds, target="{}_*")
+
+
+@pytest.fixture
+def flat(tmp_path):
+    for name in ("007.png", "2.png", "a/3.png", "b/3.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(GREY).save(tmp_path / name)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "text", ["file,class\n007.png,1\na/3.png,0\ngone.png,1\n", "007; 1;\r\na\\3; 0;\r\n"]
+)
+def test_a_table_gives_the_classes(flat, text):
+    (flat / "labels.csv").write_text(text)
+    assert collect_images(flat).classes(None) == [None, "1", "0", None]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("3.png,cat\n2.png,dog", "could be a/3.png or b/3.png"),
+        ("2,cat\n2.png,dog", "two classes for '2.png'"),
+        ("cat,2.png\ndog,007.png", "names none of the files"),
+        ("2.png,cat,1\n007.png,dog,2", "needs two columns"),
+    ],
+)
+def test_a_table_of_classes_must_be_clear(flat, text, words):
+    (flat / "labels.csv").write_text(text)
+    with pytest.raises(bp.DataError, match=words):
+        collect_images(flat).classes(None)
+
+
+def test_a_pattern_of_files(flat):
+    assert kind_of(flat / "*/*") == "image"
+    assert collect_images(flat / "*/*.png").classes(None) == ["a", "b"]
+    assert collect_images(flat / "*.png").names == ["2.png", "007.png"]
+
+
+def test_a_folder_that_is_too_high_or_packed_is_explained(images, tmp_path):
+    shutil.copytree(images, tmp_path / "outer/inner")
+    with pytest.raises(bp.DataError, match=r"Train on .*outer.inner\.$"):
+        bp.fit_images(tmp_path / "outer")
+    with pytest.raises(bp.DataError, match="Unpack it"):
+        kind_of(shutil.make_archive(tmp_path / "packed", "zip", images))
+
+
+def test_chunks_give_the_answers_of_the_whole(image_model, images, tmp_path, monkeypatch):
+    folder = shutil.copytree(images, tmp_path / "copy")
+    for number in range(20):
+        shutil.copy(folder / "level/p0_0.png", folder / f"{number}.png")
+    whole, accuracy = image_model.predict_proba(folder), image_model.evaluate(folder)["accuracy"]
+    monkeypatch.setattr("backpass.tasks.media.encoder._NUMBERS_A_CHUNK", 20 * 144)
+    assert len(list(image_model.chunks(folder))) == 3
+    assert image_model.predict_proba(folder) == pytest.approx(whole, abs=1e-5)
+    score = image_model.evaluate(folder)
+    assert (score["accuracy"], score["rows_without_answer"]) == (accuracy, 20)

@@ -1,7 +1,10 @@
 """Images or sounds as a collection: which files count, and what their names say of them."""
 
+import glob
+import itertools
 import os
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from backpass.data import label_file
 from backpass.data.wording import counted, option, quote
 from backpass.errors import DataError, SettingError
 
@@ -47,6 +51,8 @@ class Collection:
         items: Paths, or the samples themselves.
         labels: The classes, where the source states them apart from any names.
         passed_over: The visible files that were of another kind.
+        listing: A table in the folder that gives the classes.
+        whole: The collection that this is a chunk of.
     """
 
     source: str
@@ -54,6 +60,8 @@ class Collection:
     items: Any
     labels: Sequence[Any] | None = None
     passed_over: Sequence[str] = ()
+    listing: label_file.LabelFile | None = None
+    whole: "Collection | None" = None
 
     identifiers = ("file",)
     """The column that predictions carry, to say which sample each is for."""
@@ -71,6 +79,15 @@ class Collection:
             self, names=some(self.names), items=some(self.items), labels=some(self.labels)
         )
 
+    def chunks(self, most: int) -> Iterator["Collection"]:
+        """Of about equal length. Only the first tells of the files that were passed over."""
+        if len(self) <= most:
+            yield self
+            return
+        for rows in np.array_split(np.arange(len(self)), -(-len(self) // most)):
+            passed_over = () if rows[0] else self.passed_over
+            yield replace(self.take(rows), passed_over=passed_over, whole=self)
+
     def place(self, row: int) -> str:
         """What a message calls one sample."""
         item = self.items[row]
@@ -83,8 +100,9 @@ class Collection:
         try:
             yield from self._map(read, range(len(self)) if rows is None else rows)
         except DataError as error:
-            broken = [self.place(row) for row in range(len(self)) if self._is_broken(read, row)]
-            if len(broken) < 2 or len(broken) == len(self):
+            whole = self.whole or self
+            broken = [whole.place(row) for row in range(len(whole)) if whole._is_broken(read, row)]
+            if len(broken) < 2 or len(broken) == len(whole):
                 raise
             listed = ", ".join(broken[:_MOST_NAMED])
             listed += " and more" if len(broken) > _MOST_NAMED else ""
@@ -125,11 +143,13 @@ class Collection:
         return {name: np.array(self.names, object) for name in names}
 
     def classes(self, pattern: str | None) -> Sequence[Any]:
-        """Each sample's label: the part of its name that `pattern` marks, or its subfolder."""
+        """Each label: the part of its name that `pattern` marks, or as listed, or its folder."""
         if pattern is not None:
             return self.parts(pattern)
         if self.labels is not None:
             return self.labels
+        if self.listing is not None:
+            return [self.listing.classes.get(name) for name in self.names]
         return [name.partition("/")[0] if "/" in name else None for name in self.names]
 
     def parts(self, pattern: str) -> list[str | None]:
@@ -161,7 +181,9 @@ def kind_of(source: object) -> str | None:
     path = Path(source).expanduser()
     if IDX_IMAGES.fullmatch(path.name):
         return "image"
-    names = list(_walk(path)) if path.is_dir() else [path.name]
+    if path.suffix.lower() == ".zip" and path.is_file() and zipfile.is_zipfile(path):
+        raise DataError(f"{source} is an archive. Unpack it, and give the folder or file.")
+    names = _visible_files(path)[1] if _stands_for_many(path) else [path.name]
     counts = {kind: sum(_is_of(kind, name) for name in names) for kind in SUFFIXES}
     kind = max(counts, key=counts.__getitem__)
     if not counts[kind] and any(IDX_IMAGES.fullmatch(name) for name in names):
@@ -170,25 +192,29 @@ def kind_of(source: object) -> str | None:
 
 
 def collect(source: Any, kind: str) -> Collection:
-    """The files of a kind in a folder; or one file; or a list of files or of samples."""
+    """The files of a kind in a folder or a pattern; or one file; or a list of files or samples."""
     if isinstance(source, Collection):
         return source
     if not isinstance(source, str | os.PathLike):
         return _from_memory(source, kind)
     path, shown = Path(source).expanduser(), _printable(os.fspath(source))
-    if not path.exists():
-        raise DataError(f"Cannot read {shown}: there is no such file or folder.")
-    if not path.is_dir():
+    if not _stands_for_many(path):
+        if not path.exists():
+            raise DataError(f"Cannot read {shown}: there is no such file or folder.")
         if not _is_of(kind, path.name) and path.name.lower().endswith(_KNOWN_SUFFIXES):
             raise DataError(f"The model takes {kind}s, and {shown} is a file of another kind.")
         return Collection(shown, [_printable(path.name)], [path])
-    visible = list(_walk(path))
+    folder, visible = _visible_files(path)
     names = sorted((name for name in visible if _is_of(kind, name)), key=_natural_order)
     if not names:
         raise DataError(f"{shown} holds no {kind} files ({', '.join(SUFFIXES[kind])}).")
-    paths = [path / name for name in names]
+    paths, printable = [folder / name for name in names], [*map(_printable, names)]
     others = [name for name in visible if not _is_of(kind, name)]
-    return Collection(shown, [*map(_printable, names)], paths, None, others)
+    listing = None
+    if label_file.NAME in others:
+        others.remove(label_file.NAME)
+        listing = label_file.LabelFile(folder / label_file.NAME, printable)
+    return Collection(shown, printable, paths, passed_over=others, listing=listing)
 
 
 def _from_memory(samples: Any, kind: str) -> Collection:
@@ -206,8 +232,10 @@ def _from_memory(samples: Any, kind: str) -> Collection:
     return Collection("the list", names, items, labels)
 
 
-def refuse_split_folders(collection: Collection) -> None:
-    """Folders called train and test are not two classes."""
+def check_class_folders(collection: Collection) -> None:
+    """Refuse subfolders that are a level above the classes, such as train and test."""
+    if collection.labels is not None or collection.listing is not None:
+        return
     tops = {name.partition("/")[0].lower() for name in collection.names if "/" in name}
     parts = {"train", "training", "test", "testing", "val", "valid", "validation", "dev"}
     if len(tops & parts) > 1 and tops & {"train", "training"}:
@@ -215,10 +243,31 @@ def refuse_split_folders(collection: Collection) -> None:
             f"{collection.source} is already split into parts. Train on its training folder, and "
             f"evaluate on another; or to use them all, pass {option('target', repr('{}/*'))}."
         )
+    if len(tops) == 1 and all(name.count("/") > 1 for name in collection.names):
+        inner = Path(collection.source, collection.names[0].partition("/")[0])
+        raise DataError(f"The folders of the classes are one level down. Train on {inner}.")
 
 
 def _is_of(kind: str, name: str) -> bool:
     return name.lower().endswith(SUFFIXES[kind])
+
+
+def _is_pattern(text: str) -> bool:
+    return glob.escape(text) != text
+
+
+def _stands_for_many(path: Path) -> bool:
+    return path.is_dir() or (_is_pattern(str(path)) and not path.exists())
+
+
+def _visible_files(path: Path) -> tuple[Path, list[str]]:
+    """A folder, or the one at the start of a pattern, and the paths of the files within it."""
+    if path.is_dir():
+        return path, list(_walk(path))
+    folder = Path(*itertools.takewhile(lambda part: not _is_pattern(part), path.parts))
+    # Path.glob would match hidden files.
+    matches = glob.glob(str(path.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207
+    return folder, [Path(name).as_posix() for name in matches if (folder / name).is_file()]
 
 
 def _walk(folder: Path) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Decode sounds to one channel at a chosen rate."""
 
-import math
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -88,8 +87,6 @@ def _one_channel(samples: NDArray[np.float32]) -> NDArray[np.float32]:
 def resampled(clip: Clip, rate: int) -> Clip:
     if clip.rate == rate:
         return clip
-    from scipy.signal import resample_poly  # Slow to import, and seldom needed.
-
-    shared = math.gcd(rate, clip.rate)
-    samples = resample_poly(clip.samples - clip.samples.mean(), rate // shared, clip.rate // shared)
-    return Clip(samples.astype(np.float32), rate)
+    soxr = import_extra("soxr", "sound", "Resampling sounds")
+    samples = soxr.resample(clip.samples - clip.samples.mean(), clip.rate, rate)
+    return Clip(samples if len(samples) else np.zeros(1, np.float32), rate)

@@ -22,6 +22,7 @@ from backpass.settings import check_count
 from backpass.tasks.saving import as_fitted
 
 if TYPE_CHECKING:
+    from backpass.data import EncodedTarget
     from backpass.tasks.fitted import FittedModel
 
 Loss = Callable[..., Any]
@@ -172,8 +173,8 @@ def as_explainable(model: Any) -> FittedModel:
     fitted = as_fitted(model)
     if type(fitted) is not FittedModel:
         raise SettingError(
-            f"This model gives {fitted.use}s, and only one that gives a class or a number can be "
-            "shown, explained or pruned. In Python, give its .network and arrays."
+            f"This needs a model that gives a class or a number, and this one gives {fitted.use}s. "
+            "backpass explain reports on it. In Python, pass its .network and arrays."
         )
     return fitted
 
@@ -212,11 +213,14 @@ def _of_fitted(fitted: FittedModel, data: Any, y: Any) -> Subject:
     if truth is None:
         with contextlib.suppress(DataError):  # `labelled` objects, where answers are needed.
             truth = fitted.encoder.answers(data, fitted.target)
-    answers = None
-    if truth is not None:
-        usable = truth.present[:, None] & ((truth.values >= 0) | (fitted.task == "numbers"))
-        answers = np.where(usable, truth.values, np.nan)
+    answers = None if truth is None else usable_answers(fitted, truth)
     return fitted_subject(fitted, fitted.encoder.inputs(data), answers)
+
+
+def usable_answers(fitted: FittedModel, truth: EncodedTarget) -> NDArray:
+    """NaN where a row has no answer, or a class that the model does not know."""
+    usable = truth.present[:, None] & ((truth.values >= 0) | (fitted.task == "numbers"))
+    return np.where(usable, truth.values, np.nan)
 
 
 def fitted_subject(fitted: FittedModel, inputs: Sequence[NDArray], answers: Any) -> Subject:

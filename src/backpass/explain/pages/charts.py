@@ -7,7 +7,7 @@ import io
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import matplotlib
 import numpy as np
@@ -20,6 +20,10 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 from backpass.explain.curves import Curve
 from backpass.explain.tables import visible
 from backpass.graph.tensor import NDArray
+
+if TYPE_CHECKING:
+    from backpass.tasks.series.encoder import Series
+    from backpass.tasks.series.forecaster import Trial
 
 P = ParamSpec("P")
 
@@ -147,6 +151,34 @@ def response(axes: Axes, curve: Curve, outputs: Sequence[int], unit: str) -> Non
         axes.set(xlabel=label(curve.column), ylabel=unit)
     if len(outputs) > 1:
         axes.legend(lines, [label(curve.outputs[at]) for at in sorted(moving)], fontsize=9)
+
+
+@chart
+def forecasts(axes: Axes, series: Series, trial: Trial, column: int) -> None:
+    from backpass.tasks.series.plot import draw_trials  # It needs Polars, which the walk does not.
+
+    axes.get_figure(root=True).set_figwidth(9)  # type: ignore[union-attr]
+    draw_trials(axes, series, [trial], column)
+
+
+@chart
+def lags(axes: Axes, names: Sequence[str], sizes: NDArray, unit: str) -> None:
+    """`sizes` is (window, columns), with the latest row last."""
+    largest = np.argsort(-sizes.sum(0))[:_MOST_LINES]
+    lines = axes.plot(np.arange(len(sizes), 0, -1), sizes[:, largest], ".-")
+    axes.legend(lines, [label(names[at]) for at in largest])
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.set(xlabel="rows back", ylabel=f"mean effect on {label(unit)}")
+
+
+@chart
+def distances(axes: Axes, values: NDArray, same: NDArray, threshold: float) -> None:
+    bins = np.linspace(0, values.max(), 40).tolist()
+    for name, own in (("same", values[same]), ("different", values[~same])):
+        axes.hist(own, bins, weights=np.full(len(own), 1 / len(own)), alpha=0.6, label=name)
+    axes.axvline(threshold, color="grey", linestyle=":", label="threshold")
+    axes.set(xlabel="distance", ylabel="share of pairs")
+    axes.legend()
 
 
 @chart

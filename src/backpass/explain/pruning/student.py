@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from dataclasses import replace
 from typing import cast
@@ -15,6 +14,7 @@ from backpass.explain.subject import Subject
 from backpass.tasks.heads import make_head
 from backpass.tasks.media.encoder import MediaEncoder
 from backpass.tasks.media.problem import MediaNetwork
+from backpass.tasks.media.recipe import find_recipe
 from backpass.tasks.media.settings import MediaSettings
 from backpass.tasks.table.features import Features
 from backpass.tasks.table.networks import Single, TableNetwork, dense_network
@@ -46,8 +46,8 @@ def media_student(teacher: Subject, share: float, seed: int) -> nn.Module:
     assert fitted is not None and teacher.answers is not None
     widths = [math.ceil(share * x) for x in hidden_widths(teacher.network, teacher.inputs)]
     settings = MediaSettings(recipe=fitted.training["recipe"], layers=widths, seed=seed)
-    recipes = importlib.import_module(f"backpass.tasks.{fitted.encoder.kind}.recipes").RECIPES
-    recipe, front = recipes[settings.recipe], cast(MediaEncoder, fitted.encoder).front()
+    recipe = find_recipe(fitted.encoder.kind, settings.recipe)
+    front = cast(MediaEncoder, fitted.encoder).front()
     plan = recipe.plan(len(teacher), settings)
 
     batches = math.ceil(len(teacher) / plan.batch_size)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import polars as pl
 
-from backpass.data import EncodedTarget, Table, Target
+from backpass.data import EncodedTarget, Table, Target, label_file
 from backpass.data.folders import Collection, compile_pattern
 from backpass.data.frames import from_polars, read_targets
 from backpass.data.saved import VERSION, reading_saved
@@ -22,6 +23,8 @@ from backpass.nn.module import Module
 
 if TYPE_CHECKING:
     from backpass.tasks.media.settings import MediaSettings
+
+_NUMBERS_A_CHUNK = 1 << 21
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +72,11 @@ class MediaEncoder(ABC):
             )
         return self.collect(source)
 
+    def read_chunks(self, source: Any, keep: Any = (), **options: Any) -> Iterator[Collection]:
+        """Few enough samples at a time that their arrays take little memory."""
+        numbers = math.prod(self.input_specs()[0][0])
+        return self.read(source, **options).chunks(max(_NUMBERS_A_CHUNK // numbers, 1))
+
     def answers(self, data: Collection, target: Target) -> EncodedTarget:
         return target.encode_values(label_table(data, self.pattern))
 
@@ -90,15 +98,20 @@ class MediaEncoder(ABC):
 
 def label_table(data: Collection, pattern: str | None) -> Table:
     labels: Sequence[Any] = data.classes(pattern)
-    if all(label is None for label in labels):
+    if _are_all_none(labels) and _are_all_none((data.whole or data).classes(pattern)):
         if pattern is not None:
             raise DataError(f"No name in {data.source} fits {quote(pattern)}: see {data.place(0)}.")
         raise DataError(
-            f"Nothing gives the classes of {data.source}. Put each class in a subfolder, or mark "
-            f"it in the names with a pattern such as {option('target', repr('{}_*'))}."
+            f"Nothing gives the classes of {data.source}. Put each class in a subfolder; or list "
+            f"the files and their classes in {label_file.NAME}, in the folder; or mark the class "
+            f"in the names with a pattern such as {option('target', repr('{}_*'))}."
         )
     table = from_polars(pl.DataFrame({"label": labels}), data.source)
     return dataclasses.replace(table, origin="names")
+
+
+def _are_all_none(labels: Sequence[Any]) -> bool:
+    return all(label is None for label in labels)
 
 
 def one_each(values: Any, name: str, data: Collection) -> Table:

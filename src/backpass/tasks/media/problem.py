@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import hashlib
-import importlib
 import math
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ import numpy as np
 
 from backpass import losses, nn
 from backpass.data import Target
-from backpass.data.folders import Collection, refuse_split_folders
+from backpass.data.folders import Collection, check_class_folders
 from backpass.data.wording import counted, quote, quote_all
 from backpass.errors import DataError
 from backpass.graph.tensor import NDArray
@@ -23,13 +22,12 @@ from backpass.tasks.heads import Head, evaluate, make_head
 from backpass.tasks.job import current_job
 from backpass.tasks.learning import Outcome, Rows, learn
 from backpass.tasks.media.encoder import MediaEncoder, label_table, one_each
-from backpass.tasks.media.recipe import choose
+from backpass.tasks.media.recipe import find_recipe
 from backpass.tasks.media.settings import MediaSettings
 from backpass.tasks.splits import KEPT, Cases
 from backpass.tasks.table.networks import Single
 from backpass.tasks.table.rows import class_weights
 
-_PREPARED_AT_ONCE = 256
 _MOST_NUMBERS_INTERPRETED = 1 << 16
 """NumPy gets through so few sooner than they could be compiled for."""
 _RATE_TO_GO_ON = 0.4
@@ -63,12 +61,11 @@ class MediaProblem:
         pattern: str | None = None,
         groups: Any = None,
     ) -> None:
-        recipes = importlib.import_module(f"backpass.tasks.{kind}.recipes").RECIPES
-        self.settings, self.recipe = settings, choose(recipes, settings.recipe, f"{kind}s")
+        self.settings, self.recipe = settings, find_recipe(kind, settings.recipe)
         encoder: type[MediaEncoder] = encoder_class(kind)
         self._given = data = encoder.collect(source)
-        if y is None and pattern is None and data.labels is None:
-            refuse_split_folders(data)
+        if y is None and pattern is None:
+            check_class_folders(data)
         labels = label_table(data, pattern) if y is None else one_each(y, "y", data)
         self.target = Target.infer(labels, labels.names, task="classes")
         truth = self.target.encode_values(labels)
@@ -85,9 +82,8 @@ class MediaProblem:
         """What the part of the network that learns is given."""
         if self._front is None:
             return self.encoder.inputs(self._data)[0]
-        rows = np.arange(len(self._data))
-        pieces = map(self.take, np.split(rows, rows[_PREPARED_AT_ONCE::_PREPARED_AT_ONCE]))
-        return np.concatenate([self._front(*self.encoder.inputs(piece)) for piece in pieces])
+        chunks = self.encoder.read_chunks(self._data)
+        return np.concatenate([self._front(*self.encoder.inputs(chunk)) for chunk in chunks])
 
     def describe(self) -> list[str]:
         given, kind, (labels,) = self._given, self.encoder.kind, self.target.classes

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from backpass import nn, optim
@@ -43,7 +44,9 @@ class Recipe:
         )
 
 
-def choose(recipes: Mapping[str, Recipe], name: str, kind: str) -> Recipe:
+def find_recipe(kind: str, name: str) -> Recipe:
+    """`kind` is `image` or `sound`."""
+    recipes: dict[str, Recipe] = importlib.import_module(f"backpass.tasks.{kind}.recipes").RECIPES
     if name not in recipes:
-        raise SettingError(f"The recipe for {kind} must be {' or '.join(recipes)}, not {name!r}.")
+        raise SettingError(f"The recipe for {kind}s must be {' or '.join(recipes)}, not {name!r}.")
     return recipes[name]
