@@ -25,12 +25,16 @@ def make_trainer(ranks, *middle, **options):
     return bp.Trainer(model, loss, optimizer, batch_size=48, seed=3, ranks=ranks, **options)
 
 
+def dropout_on_split_rows(x):
+    return nn.Dropout(0.3)(x.reshape(-1, 3)).reshape(-1, 9)
+
+
 def flat(trainer):
     return np.concatenate([each.value.ravel() for each in trainer.model.parameters().values()])
 
 
-def compare(ranks, rows, weights=None, row_numbers=None, **options):
-    together, alone = make_trainer(ranks), make_trainer(ALONE)
+def compare(ranks, rows, weights=None, row_numbers=None, middle=(), **options):
+    together, alone = make_trainer(ranks, *middle), make_trainer(ALONE, *middle)
     own = {"sample_weight": None if weights is None else weights[rows], "row_numbers": row_numbers}
     ours = together.train(X[rows], LABELS[rows], 3, **own, **options)
     theirs = alone.train(X, LABELS, 3, sample_weight=weights, **options)
@@ -51,9 +55,10 @@ def scenarios(ranks, folder):
         "unequal": compare(ranks, rows),
         "weighted": compare(ranks, rows, WEIGHTS, validation=0.2, patience=2),
         "dealt": compare(ranks, dealt, row_numbers=dealt),
+        "dropout": compare(ranks, rows, middle=[nn.Dropout(0.3), dropout_on_split_rows]),
         "empty": compare(ranks, np.arange(ROWS if ranks.is_first else 0)),
     }
-    noisy = make_trainer(ranks, nn.BatchNorm(9), nn.Dropout(0.2))
+    noisy = make_trainer(ranks, nn.BatchNorm(9))
     last_rank_stops = [lambda trainer, history: ranks.rank == ranks.size - 1]
     history = noisy.train(X[dealt], LABELS[dealt], 5, callbacks=last_rank_stops)
     results["statistics"] = {

@@ -134,7 +134,9 @@ def test_chunks_give_the_cells_lines_and_decisions_of_the_whole(form, frame, tmp
         found = np.concatenate([data.inputs[position] for data in stored])
         errors = np.abs(np.sort(found, axis=0) - np.sort(expected, axis=0))
         assert (np.isnan(found).sum(0) == np.isnan(expected).sum(0)).all()
-        assert (np.nanmax(errors, 0) <= 1e-6 * np.nanstd(expected, 0)).all()
+        assert (
+            np.nanmax(errors, 0) <= 1e-7 * (np.nanmax(expected, 0) - np.nanmin(expected, 0))
+        ).all()
 
 
 @pytest.mark.parametrize("fault", FAULTS)

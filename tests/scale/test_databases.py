@@ -68,11 +68,25 @@ def test_mistakes_with_sqlite_are_explained(sqlite, tmp_path):
     for query, message in [
         (Query(sqlite, "absent"), "no such table"),
         (Query(sqlite, "SELECT * FROM rows WHERE 0"), "gives no rows"),
-        (Query(tmp_path / "absent.db", "rows"), "unable to open"),
+        (Query(tmp_path / "absent.db", "rows"), "no such file"),
+        (Query(__file__, "rows"), "only a database takes a query"),
     ]:
         with pytest.raises(bp.DataError, match=message):
             read_table(query)
     assert not (tmp_path / "absent.db").exists()
+
+
+def test_a_table_can_be_named_as_it_is_listed(sqlite):
+    with contextlib.closing(sqlite3.connect(sqlite)) as database:
+        database.execute('CREATE TABLE "small orders" AS SELECT * FROM rows LIMIT 7')
+    with pytest.raises(bp.DataError, match="has the tables 'rows', 'small orders'"):
+        read_table(sqlite)
+    assert len(read_table(Query(sqlite, "small orders"))) == 7
+
+
+def test_postgres_says_plainly_what_is_missing(postgres):
+    with pytest.raises(bp.DataError, match=r'failed: relation "absent" does not exist$'):
+        read_table(Query(postgres[0], "absent"))
 
 
 def test_no_password_is_shown_by_mistakes_that_reach_no_server(run, monkeypatch):

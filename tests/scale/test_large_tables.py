@@ -165,5 +165,5 @@ def test_stored_numbers_keep_their_digits_at_any_scale(unit, frame, tmp_path):
 
 def test_many_rows_teach_a_column_with_a_long_tail(rng):
     delay = rng.exponential(size=(60_000, 1)) ** 2
-    model = bp.Regressor(layers=[32], epochs=3, random_state=0).fit(delay, delay[:, 0])
+    model = bp.Regressor(layers=[32], epochs=20, random_state=0).fit(delay, delay[:, 0])
     np.testing.assert_allclose(model.predict([[20.0], [40.0]]), [20, 40], rtol=0.1)

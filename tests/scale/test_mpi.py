@@ -80,3 +80,8 @@ def test_without_the_extra_mpiexec_gets_the_install_command(run, monkeypatch):
     monkeypatch.setenv("PMI_SIZE", "2")
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     assert 'pip install ".[mpi]"' in run("train", "sample:iris").err
+
+
+def test_commands_that_each_rank_would_repeat_are_refused(run, monkeypatch):
+    monkeypatch.setenv("PMI_SIZE", "2")
+    assert "Run predict without mpiexec" in run("predict", "m.safetensors", "sample:iris").err

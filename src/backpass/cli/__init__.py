@@ -21,6 +21,7 @@ from backpass.cli.explain import explain
 from backpass.cli.export import export
 from backpass.cli.predict import predict
 from backpass.cli.prune import prune
+from backpass.cli.ranks import on_all_ranks
 from backpass.cli.rules import rules
 from backpass.cli.show import show
 from backpass.cli.text import INTERRUPTED, note
@@ -45,6 +46,10 @@ class _Commands(TyperGroup):
 
 
 class _Command(TyperCommand):
+    def invoke(self, ctx: Any) -> Any:
+        with on_all_ranks(str(self.name)):
+            return super().invoke(ctx)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """Typer has headings only in the help that Rich draws, which is slow to import."""
         sections: dict[str, list[tuple[str, str]]] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -43,7 +44,9 @@ def check_output(output: Path, *inputs: str | Path | None) -> None:
     path = output.expanduser()
     if path.is_dir():
         raise SettingError(f"Cannot write {output}: it is a folder. Give a file's name.")
-    if any(source is not None and is_same(path, source) for source in inputs):
+    patterns = (str(Path(source).expanduser()) for source in inputs if source is not None)
+    matches = (file for each in patterns for file in glob.glob(each, recursive=True))  # noqa: PTH207
+    if any(source is not None and is_same(path, source) for source in [*inputs, *matches]):
         raise SettingError(f"Writing {output} would destroy the input. Choose another path.")
     if path.exists() and not os.access(path, os.W_OK):
         raise SettingError(f"Cannot write {output}: it is read-only.")

@@ -34,7 +34,7 @@ Data = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help="A CSV, xlsx, Parquet or SQLite file; Parquet files such as 'parts/*.parquet'; a "
+        help="A CSV, xlsx, Parquet or SQLite file; files such as 'parts/*.csv'; a "
         "postgresql:// address; a folder of images or sounds; or sample:iris (or wine, "
         "breast_cancer, digits, diabetes).",
     ),

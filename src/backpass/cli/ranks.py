@@ -12,19 +12,25 @@ from collections.abc import Iterator
 import typer
 
 from backpass.cli.text import note
-from backpass.errors import BackpassError
+from backpass.errors import BackpassError, SettingError
 
 _SECONDS_FOR_RANK_0 = 2.0
 
 
 @contextlib.contextmanager
-def on_all_ranks() -> Iterator[None]:
-    from backpass.train.checkpoints import digest
+def on_all_ranks(command: str) -> Iterator[None]:
     from backpass.train.ranks import launched_together, mpi
 
     if not launched_together():
         yield
         return
+    from backpass.train.checkpoints import digest
+
+    if command != "train":
+        raise SettingError(
+            f"Only train shares its work among ranks. Run {command} without mpiexec, or each "
+            "rank would repeat it."
+        )
     with mpi(_report) as ranks:
         ranks.agree("command (by its digest)", digest(sys.argv[1:]))
         with contextlib.ExitStack() as silence:
@@ -43,5 +49,7 @@ def _report(error: BaseException) -> None:
         time.sleep(_SECONDS_FOR_RANK_0)
     if isinstance(error, BackpassError | OSError):
         note(f"Error{'' if ranks.is_first else f' on rank {ranks.rank}'}: {error}")
+    elif isinstance(error, typer.TyperException):
+        note(f"Error: {error}")
     elif not isinstance(error, typer.Exit | KeyboardInterrupt):
         traceback.print_exception(error)

@@ -21,7 +21,7 @@ def inert(text: object) -> str:
 
 def say(text: str = "") -> None:
     """A result, on standard output."""
-    print(inert(text))
+    sys.stdout.write(f"{inert(text)}\n")
 
 
 def say_result(result: Any, as_json: bool = False) -> None:
@@ -32,4 +32,4 @@ def say_result(result: Any, as_json: bool = False) -> None:
 
 def note(text: str) -> None:
     """Progress or a remark, on standard error."""
-    print(inert(without_passwords(text)), file=sys.stderr)
+    sys.stderr.write(f"{inert(without_passwords(text))}\n")

@@ -11,7 +11,6 @@ import backpass as bp
 from backpass.cli import kinds, options
 from backpass.cli.files import check_model_output, is_same
 from backpass.cli.options import Text, forecasting, option
-from backpass.cli.ranks import on_all_ranks
 from backpass.cli.text import note, say
 from backpass.errors import SettingError
 
@@ -28,7 +27,6 @@ _media = functools.partial(option, section="Images and sounds")
 Columns = list[str] | None
 
 
-@on_all_ranks()
 @options.reads_data
 def train(
     context: typer.Context,

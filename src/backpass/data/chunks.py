@@ -55,13 +55,16 @@ class Stream:
     is_repeatable: bool = True
     whole: Whole = field(default_factory=Whole)
 
+    def readers(self) -> Iterator[Reader]:
+        return itertools.chain([_already_read(self.first)], self.rest)
+
     def chunks(
         self, marks: Marks | None = None, share: slice = slice(None)
     ) -> Iterator[tuple[int, Table]]:
         """The chunks whose numbers are in `share`. One is parsed while the one before is used."""
         # Once glibc has freed a block this large, it reuses smaller ones rather than map new pages.
         np.empty(31 << 20, np.uint8)
-        readers = enumerate(itertools.chain([lambda marks: self.first], self.rest))
+        readers = enumerate(self.readers())
 
         def parse(number: int, read: Reader) -> tuple[int, Table]:
             chunk = replace(read(marks or {}), whole=self.whole)

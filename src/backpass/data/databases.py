@@ -26,6 +26,17 @@ _SQLITE_MAY = {
     *(sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ),
     *(sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE),
 }
+_SQLITE_PLAINLY = {
+    "authoriz": "a query may only read",
+    "not a database": "it is no SQLite file, and only a database takes a query",
+}
+_SQLITE_TABLES = """SELECT name FROM sqlite_master
+    WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"""
+_POSTGRESQL_TABLES = """SELECT table_name::text FROM information_schema.tables
+    WHERE table_schema = ANY (current_schemas(false)) ORDER BY 1"""
+_DRIVER_NOISE = re.compile(
+    r"^[A-Z_]+: |\[libpq\] |Failed to \w+ query: |ERROR: | (LINE \d+|Query was|SQLSTATE):.*"
+)
 
 Batch = tuple[Sequence[str], list[pl.Series]]
 
@@ -59,13 +70,21 @@ def _tables(batches: Iterator[Batch], source: str) -> Iterator[Table]:
         raise DataError(f"The query on {source} gives no rows.")
 
 
-def _select(sql: str) -> str:
-    sql = sql.strip().rstrip(";")
+def _select(sql: str | None, tables: list[str], source: str) -> str:
+    """A table's name may be given just as it is listed, with its capitals and spaces."""
+    if sql is None and len(tables) != 1:
+        raise DataError(f"{source} has the tables {quote_all(tables) or '(none)'}. {_ASK}")
+    sql = tables[0] if sql is None else sql.strip().rstrip(";")
+    if sql in tables:
+        sql = '"' + sql.replace('"', '""') + '"'
     return f"SELECT * FROM {sql}" if re.fullmatch(r'([\w.]|"[^"]+")+', sql) else sql
 
 
 def _from_sqlite(file: str, sql: str | None) -> Iterator[Batch]:
-    address = f"{Path(file).expanduser().absolute().as_uri()}?mode=ro"
+    path = Path(file).expanduser()
+    if not path.exists():
+        raise DataError(f"Cannot read {without_passwords(file)}: there is no such file.")
+    address = f"{path.absolute().as_uri()}?mode=ro"
     try:
         with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
             # Read-only mode alone would let ATTACH and VACUUM INTO write other files.
@@ -74,22 +93,15 @@ def _from_sqlite(file: str, sql: str | None) -> Iterator[Batch]:
                     sqlite3.SQLITE_OK if action in _SQLITE_MAY else sqlite3.SQLITE_DENY
                 )
             )
-            cursor = database.execute(_select(sql or _only_table(database, file)))
+            tables = [name for (name,) in database.execute(_SQLITE_TABLES)]
+            cursor = database.execute(_select(sql, tables, file))
             names = [column[0] for column in cursor.description or ()]
             while rows := cursor.fetchmany(SIZES.chunk_cells // (4 * len(names) + 1) + 1):
                 yield names, [_sqlite_column(cells) for cells in zip(*rows, strict=True)]
     except sqlite3.Error as error:
-        refused = "authoriz" in str(error)
-        why = "a query may only read" if refused else without_passwords(str(error))
+        plainer = (text for sign, text in _SQLITE_PLAINLY.items() if sign in str(error))
+        why = next(plainer, without_passwords(str(error)))
         raise DataError(f"Cannot read {without_passwords(file)}: {why}.") from None
-
-
-def _only_table(database: sqlite3.Connection, file: str) -> str:
-    listed = database.execute("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")
-    tables: list[str] = [name for (name,) in listed if not name.startswith("sqlite_")]
-    if len(tables) != 1:
-        raise DataError(f"{file} has the tables {quote_all(tables) or '(none)'}. {_ASK}")
-    return '"' + tables[0].replace('"', '""') + '"'
 
 
 def _sqlite_column(cells: Sequence[Any]) -> pl.Series:
@@ -104,8 +116,6 @@ def _sqlite_column(cells: Sequence[Any]) -> pl.Series:
 
 
 def _from_postgresql(address: str, sql: str | None, source: str) -> Iterator[Batch]:
-    if sql is None:
-        raise DataError(f"Which rows of {source}? {_ASK}")
     arrow = import_extra("pyarrow", "postgres", "Reading PostgreSQL")
     driver = import_extra("adbc_driver_postgresql.dbapi", "postgres", "Reading PostgreSQL")
     secrets = passwords_in(address)
@@ -116,14 +126,16 @@ def _from_postgresql(address: str, sql: str | None, source: str) -> Iterator[Bat
     try:
         with driver.connect(address) as database, database.cursor() as cursor:
             cursor.execute("SET TRANSACTION READ ONLY")
+            cursor.execute(_POSTGRESQL_TABLES)
+            select = _select(sql, [name for (name,) in cursor.fetchall()], source)
             size = {"adbc.postgresql.batch_size_hint_bytes": 8 * SIZES.chunk_cells}
             cursor.adbc_statement.set_options(**size)
-            cursor.execute(_select(sql))
+            cursor.execute(select)
             for batch in cursor.fetch_record_batch():
                 rows += batch.num_rows
                 yield batch.schema.names, list(map(_postgresql_column, batch.schema, batch.columns))
     except (driver.Error, arrow.ArrowException, OSError) as error:
-        why = " ".join(str(error).split())
+        why = _DRIVER_NOISE.sub("", " ".join(str(error).split()))
         for secret in secrets:
             why = why.replace(secret, "***")
         after = f" after {rows:,} rows" if rows else ""

@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-import glob
 import itertools
+import urllib.parse
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,24 +12,13 @@ import polars as pl
 
 from backpass.data.chunks import SIZES, Marks, Stream, join
 from backpass.data.frames import from_polars
+from backpass.data.parts import check_same_columns
 from backpass.data.table import Table
 from backpass.data.wording import quote
 from backpass.errors import DataError
 
 PARQUET_START = b"PAR1\x15"
-_BOOKKEEPING = ("_SUCCESS", "_metadata", "_common_metadata")
-
-
-def matching_files(pattern: str) -> list[str]:
-    """The files of a name with `*`, `?` or `[`, in order. A file of that very name is none."""
-    path = Path(pattern).expanduser()
-    if not set("*?[") & set(pattern) or path.exists():
-        return []
-    found = map(Path, sorted(glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    files = [str(file) for file in found if file.is_file() and file.name not in _BOOKKEEPING]
-    if not files:
-        raise DataError(f"No file matches {pattern}.")
-    return files
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 def open_parquet(files: Sequence[str], source: str) -> Table | Stream:
@@ -68,7 +57,18 @@ def _reading(file: str) -> Iterator[None]:
 def _scan(file: str) -> tuple[pl.LazyFrame, int]:
     with _reading(file):
         scan = pl.scan_parquet(Path(file).expanduser(), glob=False, hive_partitioning=False)
-        return scan, scan.select(pl.len()).collect().item()
+        own = scan.collect_schema()
+        shown = [x.alias(name) for name, x in _folder_cells(file).items() if name not in own]
+        # They go first, as the last column is the default target.
+        return scan.select(*shown, pl.all()), scan.select(pl.len()).collect().item()
+
+
+def _folder_cells(file: str) -> dict[str, pl.Expr]:
+    """A column by which a table was split is written only in folder names such as `year=2024`."""
+    pairs = (
+        map(urllib.parse.unquote, x.split("=", 1)) for x in Path(file).parent.parts if "=" in x
+    )
+    return {name: pl.lit(None if cell == _NO_VALUE else cell, pl.String) for name, cell in pairs}
 
 
 def _shared_types(files: Sequence[str], scans: Sequence[pl.LazyFrame]) -> pl.Schema:
@@ -76,11 +76,7 @@ def _shared_types(files: Sequence[str], scans: Sequence[pl.LazyFrame]) -> pl.Sch
     shared = scans[0].collect_schema()
     for file, scan in zip(files[1:], scans[1:], strict=True):
         types = scan.collect_schema()
-        if odd := sorted(types.keys() ^ shared.keys()):
-            raise DataError(
-                f"Only one of {files[0]} and {file} has a column {quote(odd[0])}. The files of "
-                "one table need the same columns."
-            )
+        check_same_columns((files[0], file), (shared.names(), types.names()))
         for name, own in types.items():
             if own == shared[name]:
                 continue

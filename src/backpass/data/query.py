@@ -12,7 +12,7 @@ class Query:
 
     Attributes:
         database: A SQLite file, or an address such as `postgresql://user@host/name`.
-        sql: A SELECT, or the name of a table. A SQLite file with one table needs neither.
+        sql: A SELECT, or the name of a table. A database with one table needs neither.
     """
 
     database: str | os.PathLike[str]

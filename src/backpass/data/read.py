@@ -21,7 +21,8 @@ from backpass.data.frames import from_memory, from_polars
 from backpass.data.header import Expected
 from backpass.data.layout import table_from_grid
 from backpass.data.limits import check_cells
-from backpass.data.parquet import PARQUET_START, matching_files, open_parquet
+from backpass.data.parquet import PARQUET_START, open_parquet
+from backpass.data.parts import matching_files, open_parts
 from backpass.data.query import Query
 from backpass.data.samples import SAMPLE_PREFIX, read_sample
 from backpass.data.table import Table
@@ -41,7 +42,7 @@ def read_table(
     sheet: str | int | None = None,
     expected: Expected | None = None,
 ) -> Table:
-    """Read a file, Parquet files, a `Query`, `sample:NAME`, a frame, an array or a list of rows.
+    """Read a file or pattern, a `Query`, `sample:NAME`, a frame, an array or a list of rows.
 
     A file's kind is told from its content. `header` says whether a text file or sheet has a
     row of names, where that is unclear. `sheet` is a name, or a number counted from 1.
@@ -88,21 +89,33 @@ def _open(
         return from_memory(source)
 
     name = os.fspath(source)
-    if files := matching_files(name):
+    if not (files := matching_files(name)):
+        is_streamed = stream_text and sheet is None and _is_large_text([name])
+        return _open_file(name, header, sheet, expected, is_streamed)
+    if any(_start_of(file).startswith(PARQUET_START) for file in files):
         return open_parquet(files, name)
-    path = Path(name).expanduser()
-    # A pipe can be read only once, and so is read whole.
-    start = next(_blocks(name, len(SQLITE_START), unzip=False), b"") if path.is_file() else b""
-    if start == SQLITE_START:
-        return _open(Query(name), header, sheet, expected, stream_text)
-    if start and sheet is None and not start.startswith(WORKBOOK_STARTS):
-        if start.startswith(PARQUET_START):
-            return open_parquet([name], name)
-        if stream_text and _is_large_text(name, start):
-            from backpass.data import text_chunks
+    is_streamed = stream_text and sheet is None and _is_large_text(files)
+    return open_parts(
+        files, name, lambda file: _open_file(file, header, sheet, expected, is_streamed)
+    )
 
-            blocks = functools.partial(_blocks, name)
-            return text_chunks.stream_text(blocks, name, header, expected)
+
+def _open_file(
+    name: str,
+    header: bool | None,
+    sheet: str | int | None,
+    expected: Expected | None,
+    is_streamed: bool,
+) -> Table | Stream:
+    start = _start_of(name)
+    if start == SQLITE_START:
+        return _open(Query(name), header, sheet, expected, is_streamed)
+    if start.startswith(PARQUET_START) and sheet is None:
+        return open_parquet([name], name)
+    if is_streamed:
+        from backpass.data import text_chunks
+
+        return text_chunks.stream_text(functools.partial(_blocks, name), name, header, expected)
 
     data = file_content(name)
     if data.startswith(WORKBOOK_STARTS):
@@ -114,13 +127,26 @@ def _open(
     return table_from_grid(read_delimited(data, name), header, expected)
 
 
-def _is_large_text(name: str, start: bytes) -> bool:
-    if not start.startswith(GZIP_START):
-        return Path(name).expanduser().stat().st_size > SIZES.whole_bytes
-    if next(_blocks(name, len(start)), b"").startswith((PARQUET_START, *WORKBOOK_STARTS)):
-        return False
-    sizes = itertools.accumulate(map(len, _blocks(name, SIZES.chunk_bytes)))
-    return any(size > SIZES.whole_bytes for size in sizes)
+def _start_of(name: str, unzip: bool = False) -> bytes:
+    """A pipe can be read only once, and so shows nothing here and is read whole."""
+    is_file = Path(name).expanduser().is_file()
+    return next(_blocks(name, len(SQLITE_START), unzip), b"") if is_file else b""
+
+
+def _is_large_text(files: list[str]) -> bool:
+    size = 0
+    for name in files:
+        start = _start_of(name, unzip=True)
+        if start.startswith((PARQUET_START, *WORKBOOK_STARTS)):
+            return False
+        if _start_of(name).startswith(GZIP_START):
+            sizes = map(len, _blocks(name, SIZES.chunk_bytes))
+            size += sum(itertools.islice(sizes, SIZES.whole_bytes // SIZES.chunk_bytes + 1))
+        elif start:
+            size += Path(name).expanduser().stat().st_size
+        if size > SIZES.whole_bytes:
+            return True
+    return False
 
 
 @contextlib.contextmanager

@@ -54,7 +54,9 @@ def stream_text(
     expected: Expected | None,
 ) -> Stream:
     """`blocks` reads the file from its start, about so many bytes at a time."""
-    size = _block_size(next(blocks(_BYTES_MEASURED)))
+    if not (start := next(blocks(_BYTES_MEASURED), b"")):
+        raise DataError(f"{source} is empty.")
+    size = _block_size(start)
     pieces = _pieces(blocks, size, source)
     top = next(pieces)
     grid = split_rows(top.data, source, top.separator, encoding_notes(top.encoding))

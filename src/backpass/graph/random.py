@@ -14,7 +14,7 @@ from backpass.errors import TraceError
 from backpass.graph.context import active_trace
 from backpass.graph.elementwise import astype, cos, log1p, right_shift, sqrt
 from backpass.graph.indexing import iota
-from backpass.graph.tensor import Array, Dim, DType, Rows
+from backpass.graph.tensor import Array, Dim, DType, Rows, Shape, Tensor
 from backpass.graph.trace import INT32
 from backpass.graph.views import as_shape, broadcast_to
 
@@ -53,11 +53,21 @@ def random_uniform(shape: Dim | Sequence[Dim], dtype: DType | None = None) -> Ar
     counter = broadcast_to(mix(trace.key + trace.draws * _GOLDEN_RATIO % 2**32), shape)
     stride = 1
     for axis in sorted(range(len(shape)), key=lambda axis: isinstance(shape[axis], Rows)):
-        counter = counter + iota(shape, axis, UINT32) * (stride * _GOLDEN_RATIO % 2**32)
+        counter = counter + _positions(shape, axis, trace.row_places) * (
+            stride * _GOLDEN_RATIO % 2**32
+        )
         length = shape[axis]
         stride *= _ROW_SPAN if isinstance(length, Rows) else length
     top_bits = astype(right_shift(mix(counter), 8), INT32)
     return astype(top_bits, dtype or trace.float_dtype) * 2.0**-24
+
+
+def _positions(shape: Shape, axis: int, row_places: Tensor | None) -> Array:
+    length = shape[axis]
+    if row_places is None or not isinstance(length, Rows):
+        return iota(shape, axis, UINT32)
+    places = row_places[:, None] * length.factor + iota((1, length.factor), 1, UINT32)
+    return places.reshape([length if at == axis else 1 for at in range(len(shape))])
 
 
 def random_normal(shape: Dim | Sequence[Dim], dtype: DType | None = None) -> Array:

@@ -36,6 +36,8 @@ class Trace:
         self.key: Tensor | None = None
         """Random bits that differ from step to step. Only a trainer gives them."""
         self.draws = 0
+        self.row_places: Tensor | None = None
+        """Where each row stands in its batch, if other processes have the rest of that."""
         self.batch_size: int | None = None
         """The trainer's setting, in a training step."""
         self.parameters: dict[Parameter, Tensor] = {}

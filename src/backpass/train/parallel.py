@@ -18,8 +18,6 @@ from backpass.train.ranks import Ranks
 from backpass.train.shards import Shard
 from backpass.train.step import Step
 
-_ODD_NUMBER = 0x9E3779B1
-
 
 class ParallelEngine(Engine):
     """Each rank takes the rows of a batch that are in its shard, and all make the same update.
@@ -60,7 +58,7 @@ class ParallelEngine(Engine):
         losses, factors = np.empty(len(factors), dtype), factors.astype(dtype)
         for step in range(len(factors)):
             rows = min(batch, len(data) - (position + start) % len(data))
-            self._find_gradients(data, data.own_rows(order[start : start + rows]), rows)
+            self._find_gradients(data, order[start : start + rows])
             self._ranks.add_up(self._message)
             arrays = (factors[step:], *self._parts, losses[step:], *self._updated)
             self.workspace.run(request(), arrays)
@@ -69,19 +67,18 @@ class ParallelEngine(Engine):
             start += rows
         return losses
 
-    def _find_gradients(self, data: Shard, own: NDArray, batch_rows: int) -> None:
+    def _find_gradients(self, data: Shard, batch: NDArray) -> None:
+        own, places = data.own_rows(batch), np.flatnonzero(data.holds(batch)).astype(np.uint32)
         if not len(own):
             self._message[:] = 0
             return
         step = self.step
-        # With a seed of its own, a rank does not drop out the same units as the others.
-        seed = (int(self._views[step.seed]) + self._ranks.rank * _ODD_NUMBER) % 2**32
         numbers = (
-            np.array(batch_rows, step.trace.float_dtype),
-            np.array(seed, np.uint32),
+            np.array(len(batch), step.trace.float_dtype),
+            self._views[step.seed].copy(),
             self._views[step.counter].copy(),
         )
-        inputs = (own, *data.arrays, *numbers, *self._weights.values())
+        inputs = (own, places, *data.arrays, *numbers, *self._weights.values())
         arrays = (*inputs, *step.trace.captures.values(), *self._parts)
         self._gradients.run(request(len(own), len(own)), arrays)
 

@@ -39,10 +39,12 @@ class Shard(Dataset):
     def own(self) -> Dataset:
         return Dataset(self.arrays, self.names, self.inputs, self.weighted)
 
+    def holds(self, rows: NDArray) -> NDArray:
+        return self.places[rows] != _ELSEWHERE  # type: ignore[no-any-return]
+
     def own_rows(self, rows: NDArray) -> NDArray:
         """Where in `arrays` to find those of the rows that this rank has."""
-        places = self.places[rows]
-        return places[places != _ELSEWHERE]  # type: ignore[no-any-return]
+        return self.places[rows[self.holds(rows)]]
 
     def take(self, rows: NDArray) -> Shard:
         own, places = self.own_rows(rows), self.places[rows]

@@ -31,15 +31,17 @@ class Exchange:
     """Cuts a step in two, where its values must be summed over several processes.
 
     Attributes:
-        loop: The first half. Its arrays are (order, *data, batch_rows, seed, counter, *weights,
-            *captures, *sent).
+        loop: The first half. Its arrays are (order, row_places, *data, batch_rows, seed, counter,
+            *weights, *captures, *sent).
         batch_rows: The rows of a batch, in all processes together.
+        row_places: Where this process's rows stand among them, which decides their draws.
     """
 
     loop: Loop
 
     def __init__(self, dtype: DType) -> None:
         self.batch_rows = placeholder((), dtype)
+        self.row_places = placeholder((ROWS,), UINT32)
         self.sent: list[Tensor] = []
         self.received: list[Tensor] = []
 
@@ -55,7 +57,7 @@ class Exchange:
     def close(self, trace: Trace, inputs: list[Tensor], capacity: int) -> None:
         graph = trace.close(inputs, self.sent)
         check_closed(graph)
-        places = (Place.ROWS, *[Place.WHOLE] * (len(graph.inputs) - 1))
+        places = (Place.ROWS, Place.ROWS, *[Place.WHOLE] * (len(graph.inputs) - 2))
         self.loop = Loop(graph, places, (Place.WHOLE,) * len(self.sent), capacity, elastic=True)
 
 
@@ -98,6 +100,7 @@ def trace_step(
     with Trace(dtype, training=True) as trace:
         trace.key = mix(mix(counter) ^ seed)
         trace.batch_size = batch_size
+        trace.row_places = None if exchange is None else exchange.row_places
         batch = list(map(TAKE.node, tables, data.rows_in(order)))
         with data.carry(order, capacity) or nullcontext() as carry:
             losses = objective(batch, data.inputs, data.weighted)
@@ -140,7 +143,11 @@ def trace_step(
     state |= {(_CARRIED, slot): x for slot, x in enumerate(carried)}
     arrays = {order: Place.ROWS, factor: Place.STEP} | dict.fromkeys(tables, Place.WHOLE)
     if exchange is not None:
-        exchange.close(trace, [order, *tables, exchange.batch_rows, seed, counter], capacity)
+        exchange.close(
+            trace,
+            [order, exchange.row_places, *tables, exchange.batch_rows, seed, counter],
+            capacity,
+        )
         arrays = {factor: Place.STEP} | dict.fromkeys(exchange.received, Place.WHOLE)
     explicit = [*arrays, seed, counter, *state.values()]
     changing = [parameter for parameter, node in trace.parameters.items() if node in following]
