@@ -108,3 +108,25 @@ def test_the_first_saved_form_stays_readable(save):
         Schema.from_json({**saved, "version": 2})
     with pytest.raises(ModelFileError, match="damaged"):
         Schema.from_json({**saved, "columns": [{"kind": "number"}]})
+
+
+@pytest.mark.parametrize("cells", [[False, True], ["0", "1"], ["FALSE", "True"]])
+def test_flags_match_however_they_are_spelled(learn_column, cells):
+    schema = learn_column(["no", "yes", "no"]).schema
+    assert schema.encode(read_table({"x": cells})).codes.ravel().tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("rows", [3, 3000])
+def test_categories_are_found_alike_among_few_cells_and_many(learn_column, rows):
+    schema = learn_column(["red", "", "7", "blue"]).schema
+    cells = ["red", " RED.", None, "007", "mauve", "n/a", "blue"]
+    codes = schema.encode(read_table({"x": cells * rows})).codes
+    assert codes.ravel().tolist() == [4, 4, 1, 2, 0, 1, 3] * rows
+
+
+def test_a_column_with_no_known_value_is_warned_of(learn_column, recwarn):
+    schema = learn_column(["late", "early", "late"]).schema
+    schema.encode(read_table({"x": ["late", *[None, "spät"] * 20]}))
+    assert not recwarn
+    with pytest.warns(UserWarning, match="no value of column 'x'.*'spät'.*'early'"):
+        schema.encode(read_table({"x": [None, "spät"] * 20}))

@@ -49,6 +49,18 @@ def test_a_loaded_model_gives_the_estimators_answers(frame, estimator, path):
     np.testing.assert_allclose(model.predict_proba(frame), estimator.predict_proba(frame), 1e-4)
 
 
+def test_a_loaded_model_has_scikit_learns_classes_and_score(frame, estimator, path):
+    model, weights = bp.load(path), np.arange(600.0)
+    assert model.classes_.tolist() == ["even", "odd"]
+    labels = frame["label"].where(frame.index % 3 > 0, "odd")
+    right = estimator.predict(frame) == labels
+    assert model.score(frame, labels) == pytest.approx(right.mean())
+    assert model.score(frame, labels, weights) == pytest.approx(right @ weights / weights.sum())
+    assert model.score(frame.assign(label=labels)) == pytest.approx(right.mean())
+    with pytest.raises(bp.DataError, match=r"sample_weight has shape \(2,\)"):
+        model.score(frame, labels, [1, 2])
+
+
 def test_a_column_of_many_categories_is_learned(frame, estimator):
     assert estimator.model_.evaluate(frame)["accuracy"] > 0.95
 

@@ -114,13 +114,28 @@ def usual_predict_records(case: Case) -> Work:
     return lambda: model.predict(with_date_parts(pd.DataFrame(records)))
 
 
+def for_onnx(frame: pd.DataFrame) -> pd.DataFrame:
+    """skl2onnx takes no gaps among words."""
+    frame = with_date_parts(frame.drop(columns=TARGET))
+    words = frame.select_dtypes(exclude="number").fillna("missing").astype(object)
+    return frame.select_dtypes("number").astype("float32").join(words)
+
+
+@kept(".joblib")
+def exportable_model(path: Path, case: Case, columns: int) -> None:
+    """Nor does it take the marks of gaps in numbers."""
+    frame = inputs.frame(case.seed, inputs.TRAINING_ROWS, columns)
+    model = usual.pipeline()
+    model.set_params(columntransformer__pipeline__simpleimputer__add_indicator=False)
+    joblib.dump((model.fit(for_onnx(frame), frame[TARGET]), for_onnx(frame).head(1)), path)
+
+
 def usual_export(case: Case) -> Work:
-    """skl2onnx has no converter for the marks of gaps, so only the network is exported."""
     from skl2onnx import to_onnx
 
-    network = joblib.load(usual_model(case, case.size))[-1]
-    example, path = network.coefs_[0].T[:1], case.folder / "out.onnx"
-    return lambda: path.write_bytes(to_onnx(network, example).SerializeToString())
+    model, example = joblib.load(exportable_model(case, case.size))
+    path = case.folder / "out.onnx"
+    return lambda: path.write_bytes(to_onnx(model, example).SerializeToString())
 
 
 def writing(write, case: Case) -> Work:

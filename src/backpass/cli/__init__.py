@@ -9,6 +9,7 @@ import atexit
 import gc
 import os
 import sys
+import warnings
 from typing import Annotated, Any
 
 import typer
@@ -99,7 +100,9 @@ def main(arguments: list[str] | None = None) -> None:
     if has_own_process:
         _collect_garbage_rarely()
     try:
-        app(arguments, prog_name="backpass")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+            app(arguments, prog_name="backpass")
     except SystemExit as ending:
         if has_own_process and ending.code == INTERRUPTED:
             sys.stdout.flush()

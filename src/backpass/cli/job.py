@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -29,8 +28,7 @@ def long_job(output: Path | None, wanted: bool, every: float | None) -> Iterator
         output, wanted = None, False
     job = Job(_checkpoints(output, every) if wanted else None, note)
     try:
-        with job.running(), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+        with job.running():
             yield
     except KeyboardInterrupt:
         note("Interrupted.")

@@ -14,7 +14,7 @@ GAP = ""
 _CODEBOOKS_KEPT = 1024
 _FEW_CELLS = 500
 """Python looks up so many before Polars has found which are distinct."""
-_FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
 def category_keys(cells: pl.Series, keep_case: bool = False) -> pl.Series:
@@ -102,10 +102,8 @@ class _Codebook:
             return {}
         keys = category_keys(pl.Series(spellings), self._keep_case)
         by_key, by_loose_key = self._by_key
-        return {
-            spelling: by_key.get(key, by_loose_key.get(loose, UNKNOWN))
-            for spelling, key, loose in zip(spellings, keys, _loose_keys(keys), strict=True)
-        }
+        forms = zip(spellings, keys.to_list(), _loose_keys(keys).to_list(), strict=True)
+        return {x: by_key.get(key, by_loose_key.get(loose, UNKNOWN)) for x, key, loose in forms}
 
 
 _codebook = functools.lru_cache(_CODEBOOKS_KEPT)(_Codebook)
@@ -119,7 +117,7 @@ def _positions(keys: pl.Series) -> dict[str, int]:
 
 def _loose_keys(keys: pl.Series) -> pl.Series:
     """Undo what another reader may have done: pandas reads 007 as 7, 1.50 as 1.5, NA as a gap."""
-    key = pl.col("key").str.to_lowercase().replace(_FLAGS)
+    key = pl.col("key").str.to_lowercase().replace(FLAGS)
     number = key.cast(pl.Float64, strict=False)
     loose = (
         pl.when(key.is_in(GAP_WORDS))

@@ -4,6 +4,7 @@ The fields of these classes are the saved form of a schema: add to them with a d
 never rename or remove one.
 """
 
+import warnings
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
@@ -24,8 +25,10 @@ from backpass.data.numbers import (
     usual_unit,
 )
 from backpass.data.table import Table
-from backpass.data.wording import quote
+from backpass.data.wording import quote, quote_all
 from backpass.errors import DataError
+
+_MANY_NEW_VALUES = 20
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,17 @@ class CategoryColumn:
         return bool(self.categories)
 
     def read(self, table: Table, name: str) -> NDArray[np.int32]:
-        return number_cells(table.column(name), self.categories, self.keep_case) + np.int32(1)
+        cells = table.column(name)
+        codes = number_cells(cells, self.categories, self.keep_case) + np.int32(1)
+        could_be_all_new = min(cells.count(), int((codes == 0).sum())) >= _MANY_NEW_VALUES
+        if could_be_all_new and not codes[cells.is_not_null().to_numpy()].any():
+            warnings.warn(
+                f"Training saw no value of column {quote(name)} of {table.source}, so the model "
+                f"can make no use of it. It holds values such as {quote(cells.drop_nulls()[0])}, "
+                f"and training had {quote_all([x for x in self.categories if x])}.",
+                stacklevel=2,
+            )
+        return codes
 
 
 @dataclass(frozen=True)

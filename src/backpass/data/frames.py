@@ -23,25 +23,12 @@ _GAP_OBJECTS = {"None", "nan", "NaN", "NaT", "<NA>"}
 
 
 def from_memory(data: Any) -> Table:
-    import narwhals as nw  # Here, so that reading a file does not wait for it.
-
-    if nw.dependencies.is_pandas_like_dataframe(data):
-        return _from_pandas(data)
     if isinstance(data, Mapping):
         return _from_dict(data)
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
         return _from_dict(_columns_of(data))
-    frame = nw.from_native(data, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        frame = frame.collect()
-    if isinstance(frame, nw.DataFrame):
-        return from_polars(frame.to_polars(), FRAME)
-
-    if nw.dependencies.is_pandas_like_series(data):
-        raise DataError(
-            "A series could be a row or a column. Pass a data frame: frame.iloc[[0]] is one row, "
-            'and frame[["name"]] one column.'
-        )
+    if (table := _from_frame(data)) is not None:
+        return table
     array = _as_array(data)
     if array.ndim != 2:
         raise DataError(
@@ -54,23 +41,38 @@ def from_memory(data: Any) -> Table:
 
 def read_targets(y: Any) -> Table:
     """A table of the answers given apart from their rows: an array, list, series or frame."""
-    import narwhals as nw
-
     check_polars_runs()
     if isinstance(y, Table):
         return y
-    if nw.dependencies.is_pandas_like_series(y):
-        table = _from_pandas(y.to_frame(name="y" if y.name is None else y.name))
-    elif isinstance(found := nw.from_native(y, allow_series=True, pass_through=True), nw.Series):
-        table = from_polars(found.to_polars().alias(found.name or "y").to_frame(), "y")
-    elif isinstance(found, nw.DataFrame | nw.LazyFrame):
-        table = from_memory(y)
-    else:
+    if (table := _from_frame(y, series_name="y")) is None:
         array = _as_array(y)
         if array.ndim not in (1, 2):
             raise DataError(f"y has shape {array.shape}. Give one answer, or one list, a row.")
         table = _from_array(array[:, None] if array.ndim == 1 else array, "y")
     return replace(table, source="y")
+
+
+def _from_frame(data: Any, series_name: str | None = None) -> Table | None:
+    """The table in any library's frame. A series counts only if there is a name to fall back on."""
+    if isinstance(data, np.ndarray | Sequence):
+        return None
+    import narwhals as nw  # Here, so that files and arrays do not wait for it.
+
+    if nw.dependencies.is_pandas_like_dataframe(data):
+        return _from_pandas(data)
+    if nw.dependencies.is_pandas_like_series(data):
+        if series_name is None:
+            raise DataError(
+                "A series could be a row or a column. Pass a data frame: frame.iloc[[0]] is one "
+                'row, and frame[["name"]] one column.'
+            )
+        return _from_pandas(data.to_frame(name=series_name if data.name is None else data.name))
+    found = nw.from_native(data, allow_series=True, pass_through=True)
+    if isinstance(found, nw.Series) and series_name is not None:
+        return from_polars(found.to_polars().alias(found.name or series_name).to_frame(), FRAME)
+    if isinstance(found, nw.LazyFrame):
+        found = found.collect()
+    return from_polars(found.to_polars(), FRAME) if isinstance(found, nw.DataFrame) else None
 
 
 def from_polars(frame: pl.DataFrame, source: str) -> Table:

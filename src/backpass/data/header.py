@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from backpass.data.categories import category_keys
+from backpass.data.categories import GAP, category_keys
 from backpass.data.cells import is_gap_word, tidy
 from backpass.data.dates import looks_like_date
 from backpass.data.numbers import looks_like_number
@@ -23,7 +24,11 @@ class Expected:
     """What a trained model knows of its table: keys of column names and of categories."""
 
     names: frozenset[str]
-    categories: frozenset[str]
+    spellings: tuple[str, ...]
+
+    @cached_property
+    def categories(self) -> frozenset[str]:
+        return frozenset(category_keys(pl.Series(self.spellings, dtype=pl.String))) - {GAP}
 
 
 class Top:

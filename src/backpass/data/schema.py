@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from backpass.data.categories import GAP, category_keys
 from backpass.data.chunks import Stream
 from backpass.data.columns import (
     CategoryColumn,
@@ -141,8 +140,7 @@ class Schema:
     def _expected(self) -> Expected:
         names = [name_key(column.name) for column in self.columns] if self.named else []
         spellings = [value for column in self.category_columns for value in column.categories]
-        categories = set(category_keys(pl.Series(spellings, dtype=pl.String))) - {GAP}
-        return Expected(frozenset(names), frozenset(categories))
+        return Expected(frozenset(names), tuple(spellings))
 
     def match(self, table: Table) -> dict[str, str]:
         """The table's name for each training column that it has, by name or else by position."""

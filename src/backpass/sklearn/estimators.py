@@ -7,14 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Self
 
-import narwhals as nw
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_consistent_length, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
 from backpass.data import Query, Table, Target, open_table, read_table
 from backpass.data.frames import read_targets
@@ -127,39 +125,23 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self.model_.predict(self._read(X))
 
-    def _answered(self, X: Any, y: Any, weights: Any) -> tuple[NDArray, NDArray, NDArray | None]:
-        """Answers, outputs and weights of the rows that have an answer, read as in `fit`."""
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows with every label right, or R². Rows with no answer are left out."""
         check_is_fitted(self)
-        data = self.model_.encoder.read(self._read(X))
-        table, outputs = data.table, self.model_.outputs(data)
-        if isinstance(y, str):
-            y = table.column(table.find(y))
-        truth = self.model_.truth(data, self._checked_answers(y), len(outputs))
-        if isinstance(weights, str):
-            weights = table.column(table.find(weights))
-        check_consistent_length(outputs, weights)
-        rows = truth.present
-        shares = None if weights is None else np.asarray(weights, float)[rows]
-        return truth.values[rows], outputs[rows], shares
+        answers = y if isinstance(y, str) else self._checked_answers(y)
+        return self.model_.score(self._read(X), answers, sample_weight)
 
     def _read(self, X: Any, *, reset: bool = False) -> Any:
-        """Frames and files keep their columns' names and types. Arrays get the usual checks."""
-        is_pandas = nw.dependencies.is_pandas_like_dataframe(
-            X
-        ) or nw.dependencies.is_pandas_like_series(X)
-        is_frame = is_pandas or isinstance(
-            nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame
-        )
-        if not (is_frame or isinstance(X, str | os.PathLike | Table | Query)):
-            X = _dense(X)
-            X = X if isinstance(X, Sequence | Mapping | np.ndarray) else np.asarray(X)
-            X = read_table(X)
-            if not (reset or X.named) and len(X.names) != self.n_features_in_:
-                raise DataError(
-                    f"X has {len(X.names)} features, but {type(self).__name__} is expecting "
-                    f"{self.n_features_in_} features as input."
-                )
-        return X
+        """Files are left for later, as they may be large. Arrays get the usual checks."""
+        if isinstance(X, str | os.PathLike | Table | Query):
+            return X
+        table = read_table(_dense(X))
+        if not reset and table.origin == "array" and len(table.names) != self.n_features_in_:
+            raise DataError(
+                f"X has {len(table.names)} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return table
 
     def _checked_answers(self, y: Any) -> Any:
         y = _dense(y)
@@ -223,6 +205,7 @@ class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
     """
 
     _task = "classes"
+    score = _TableEstimator.score  # Not the mixin's, which cannot read answers as `fit` does.
 
     def __init__(
         self,
@@ -263,11 +246,6 @@ class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self.model_.predict_proba(self._read(X))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows with every label right. Rows with no answer are left out."""
-        labels, outputs, weights = self._answered(X, y, sample_weight)
-        return float(np.average((outputs.argmax(-1) == labels).all(1), weights=weights))
-
     def _checked_answers(self, y: Any) -> Any:
         y = super()._checked_answers(y)
         values = np.asarray(y)
@@ -290,8 +268,4 @@ class Regressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
     """
 
     _task = "numbers"
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the targets. Rows with no answer are left out."""
-        answers, outputs, weights = self._answered(X, y, sample_weight)
-        return float(r2_score(answers, outputs, sample_weight=weights))
+    score = _TableEstimator.score

@@ -18,7 +18,7 @@ from backpass.formats.node_rules import require
 from backpass.graph.tensor import ROWS, NDArray
 from backpass.nn.inputs import InputSpec
 from backpass.nn.module import Module
-from backpass.tasks.scores import Score, Tally
+from backpass.tasks.scores import Score, Tally, single_score
 
 ENCODERS = {
     "table": ("backpass.tasks.table.encoder", "TableEncoder"),
@@ -94,6 +94,13 @@ class FittedModel:
         self._need_classes("classes")
         return _one_or_all(list(self.target.classes))
 
+    @property
+    def classes_(self) -> Any:
+        """`classes`, under scikit-learn's name. A model of numbers has none."""
+        if self.task != "classes":
+            raise AttributeError("This model predicts numbers, so it has no classes_.")
+        return self.classes
+
     def outputs(self, data: Any, **options: Any) -> NDArray:
         """What `network` gives for raw data. The options say how to read it, such as `sheet=`."""
         parts = [self.run(self.encoder.inputs(chunk)) for chunk in self.chunks(data, **options)]
@@ -153,6 +160,26 @@ class FittedModel:
         if not tally.rows:
             raise DataError(_NO_ANSWERS)
         return tally.score().with_exceptions(missing, dict(unseen))
+
+    def score(self, data: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """scikit-learn's one figure: the share of rows with every label right, or else R².
+
+        For a table, `y` and `sample_weight` may be names of columns. Rows with no answer are left
+        out.
+        """
+        if self.use is not None:
+            raise SettingError(f"A model for {self.use} has no single score. Use evaluate.")
+        data = self.encoder.read(data)
+        y, weights = (_column_if_named(data, each) for each in (y, sample_weight))
+        outputs = self.outputs(data)
+        truth = self.truth(data, y, len(outputs))
+        weights = np.ones(len(outputs)) if weights is None else np.asarray(weights, float)
+        if weights.shape != (len(outputs),):
+            raise DataError(
+                f"The data has {len(outputs)} rows, but sample_weight has shape {weights.shape}."
+            )
+        rows = truth.present
+        return single_score(self.task, outputs[rows], truth.values[rows], weights[rows])
 
     def truth(self, data: Any, y: Any, rows: int, may_be_empty: bool = False) -> EncodedTarget:
         """The right answers for data that has been read: its own, or else `y`."""
@@ -244,6 +271,11 @@ def _check_parts(encoder: Encoder, target: Target, network: SavedNetwork, baseli
         and all(value in range(count) for value, count in zip(baseline, counts, strict=False)),
         "its baseline does not fit its targets",
     )
+
+
+def _column_if_named(data: Any, given: Any) -> Any:
+    is_name = isinstance(given, str) and hasattr(data, "table")
+    return data.table.column(given) if is_name else given
 
 
 def _one_or_all(items: list[NDArray]) -> Any:

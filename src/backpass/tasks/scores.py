@@ -60,6 +60,19 @@ def score_outputs(
     return Tally.of(target, outputs, answers, baseline, weights).score()
 
 
+def single_score(task: str, outputs: NDArray, answers: NDArray, weights: NDArray) -> float:
+    """The share of rows with every label right, or the targets' mean R²."""
+    if task == "classes":
+        return float(np.average((outputs.argmax(-1) == answers).all(1), weights=weights))
+
+    def r2(predicted: NDArray, truth: NDArray) -> float:
+        figures = number_figures(predicted, truth, truth, weights)
+        # A constant target has no R². Searches need a number, so this is scikit-learn's.
+        return float(figures["rmse"] == 0 if figures["r2"] is None else figures["r2"])
+
+    return fmean(map(r2, outputs.T, answers.T))
+
+
 @dataclass(frozen=True)
 class Tally:
     """All that a score needs to know of some rows. Those of a table's chunks can be added."""

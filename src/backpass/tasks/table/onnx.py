@@ -9,7 +9,7 @@ import polars as pl
 
 from backpass.compiler.batched import trace_function
 from backpass.data import Schema
-from backpass.data.categories import number_cells
+from backpass.data.categories import FLAGS, number_cells
 from backpass.data.cells import GAP_WORDS
 from backpass.data.columns import CategoryColumn, DateColumn, NumberColumn, UnusedColumn
 from backpass.formats.onnx.builder import TEXT, Builder
@@ -56,7 +56,7 @@ def _codes(onnx: Builder, cells: str, column: CategoryColumn) -> str:
     """ONNX can only look text up, so the usual other spellings are listed beforehand."""
     cased = (
         spelling
-        for name in (*column.categories, *GAP_WORDS)
+        for name in (*column.categories, *GAP_WORDS, *FLAGS)
         for spelling in (name, name.lower(), name.upper(), name.capitalize(), name.title())
     )
     ended = (
@@ -65,7 +65,7 @@ def _codes(onnx: Builder, cells: str, column: CategoryColumn) -> str:
         for spelling in (name, f"{name}.", f"{name}.0", name.removesuffix(".0").removesuffix("."))
     )
     padded = (spelling for name in ended for spelling in (name, f" {name}", f"{name} "))
-    spellings = pl.Series([*dict.fromkeys([*padded, "NaN", "0", "1", "True", "False"])])
+    spellings = pl.Series([*dict.fromkeys([*padded, "NaN", *FLAGS.values()])])
     codes = number_cells(spellings, column.categories, column.keep_case) + 1
     keys, values = spellings.filter(codes > 0).to_list(), codes[codes > 0].tolist()
     found = onnx.op("LabelEncoder", cells, keys_strings=keys, values_int64s=values, default_int64=0)
