@@ -141,6 +141,7 @@ class TestNeverStale:
     ("use", "error", "message"),
     [
         (lambda layer: layer(np.ones((5, 4))), bp.ShapeError, r"3 features.*\(5, 4\)"),
+        (lambda layer: nn.Dense(1, 2)(np.ones(5)), bp.ShapeError, r"x\[..., None\]"),
         (lambda layer: layer([["a", "b", "c"]]), bp.DataError, "numbers"),
         (lambda layer: setattr(layer, "weight", np.ones((2, 3))), bp.ShapeError, "inputs, outputs"),
         (lambda layer: setattr(layer, "bias", "ab"), bp.DataError, "numbers"),

@@ -1,5 +1,7 @@
 """Losses that go beyond one value for each independent row."""
 
+import random
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -84,3 +86,17 @@ def test_a_number_that_an_embedding_lacks_is_named(dtype):
     trainer = bp.Trainer(nn.Embedding(5, 1), losses.quadratic)
     with pytest.raises(bp.IndexRangeError, match=r"Index 7\b.* from 0 to 4"):
         trainer.train(np.array([1, 7, 2], dtype), np.ones(3))
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        lambda rng: rng.normal(size=1),
+        lambda rng: np.random.rand(),
+        lambda rng: 1.0 if random.random() < 0.5 else 2.0,
+    ],
+)
+def test_noise_that_would_be_compiled_in_is_refused(linear, x, y, rng, noise):
+    random.seed(0)
+    with pytest.raises(bp.TraceError, match="random_uniform"):
+        linear(loss=lambda out, y: losses.quadratic(out * noise(rng), y)).train(x, y)

@@ -43,10 +43,11 @@ class Dense(Module):
 
     def forward(self, x: Array) -> Array:
         if x.shape[-1:] != (self.inputs,):
+            hint = " For one feature, write x[..., None]." if self.inputs == 1 else ""
             raise ShapeError(
                 f"Dense({self.inputs}, {self.outputs}) expects {self.inputs} features, but its "
                 f"input has shape {x.shape}. Put samples on the first axis and features on the "
-                "last, and make each layer's inputs equal the outputs of the one before."
+                f"last, and make each layer's inputs equal the outputs of the one before.{hint}"
             )
         weighted = x @ self.weight
         return weighted if self.bias is None else weighted + self.bias

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pickle
+import random
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -9,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from backpass.compiler.captures import Surroundings
-from backpass.errors import DivergenceError, SettingError
+from backpass.errors import DivergenceError, SettingError, TraceError
 from backpass.graph.indexing import name_bad_index
 from backpass.graph.tensor import NDArray
 from backpass.nn.module import Module
@@ -28,6 +30,13 @@ from backpass.train.ranks import ALONE, Ranks
 from backpass.train.selection import pool_batches, select
 from backpass.train.step import Exchange, StateName, Step, trace_step
 from backpass.train.stretches import Stretch, cut_epochs
+
+_TRACES_TO_MEET_A_RANDOM_BRANCH = 16
+
+
+def _global_generators() -> bytes:
+    """The state of Python's and NumPy's global random generators."""
+    return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
 class Stepper:
@@ -166,7 +175,12 @@ class Stepper:
         ):
             self._check_settings()
             self.model.initialize(self.seed, only_missing=True)
+            generators = _global_generators()
             step = self._trace(data, Exchange(self.model.dtype) if self.ranks.size > 1 else None)
+            if generators != _global_generators():
+                self._refuse_python_draws(data, _TRACES_TO_MEET_A_RANDOM_BRANCH)
+            elif engine is None and not step.trace.reusable:  # An array that it used may be noise.
+                self._refuse_python_draws(data, 2)
             step.trace.run_checks(step.batch, data.arrays)
             state = self._slots()
             owner = (self.model, type(self.optimizer))
@@ -187,6 +201,14 @@ class Stepper:
             engine.step.trace.run_checks(engine.step.batch, data.arrays)
         engine.load_weights(self.seed, self.steps)
         return engine
+
+    def _refuse_python_draws(self, data: Dataset, traces: int) -> None:
+        if len({self.fingerprint(data) for _ in range(traces)}) > 1:
+            raise TraceError(
+                "The network or loss comes out differently each time that it is traced, as when it "
+                "draws random numbers with NumPy or Python. Every step would reuse one draw. Write "
+                "bp.random_uniform(shape) or bp.random_normal(shape), with bp.where for a choice."
+            )
 
     def _stretches(
         self, engine: Engine, data: Dataset, epochs: int, first_step: int
