@@ -15,7 +15,9 @@ from backpass.graph.views import broadcast_to
 from backpass.nn.module import Module
 
 TOLERANCE = 0.005
-_POINTS = 8
+_SHARES = np.r_[0, (np.arange(8) + 0.5) / 8, 1]
+"""Where a stretch is probed: at its ends for the output, and between them for the gradient."""
+_POINTS = len(_SHARES)
 _FIRST_STRETCHES = 8
 _MOST_STRETCHES = 1024
 _ROUNDING = 4
@@ -31,8 +33,8 @@ def gradient_piece(anatomy: Anatomy, start: Sequence[Tensor], wanted: Sequence[T
     return anatomy.piece([*start, weights], [value, *deltas])
 
 
-class _MeanGradient(Module):
-    """For each row's stretch of line: the mean gradient at some shares of the way along."""
+class _Probe(Module):
+    """For each row's stretch of line: the output at each point, and the mean gradients."""
 
     def __init__(self, gradient: Piece) -> None:
         self.gradient = gradient
@@ -53,31 +55,33 @@ class _MeanGradient(Module):
         for start, move in zip(starts, moves, strict=True):
             along = shares.reshape(-1, _POINTS, *[1] * (start.ndim - 1))
             points.append(as_rows(for_each_point(start) + along * for_each_point(move)))
-        _, *deltas = self.gradient(*points, as_rows(for_each_point(weights)))
-        return tuple(x.reshape(-1, _POINTS, *x.shape[1:]).mean(1) for x in deltas)
+        heights, *deltas = self.gradient(*points, as_rows(for_each_point(weights)))
+        means = (x.reshape(-1, _POINTS, *x.shape[1:])[:, 1:-1].mean(1) for x in deltas)
+        return heights.reshape(-1, _POINTS), *means
 
 
 class _Stretches(NamedTuple):
-    """Parts of the rows' lines: whose each is, where it lies, and the output at its two ends."""
+    """Parts of the rows' lines, with an entry of each array for each part.
+
+    Attributes:
+        lows, widths: Where it lies, as shares of its row's line.
+        errors: How far its integral is from the true change of the output.
+        integrals: An array for each node of the frontier.
+    """
 
     rows: NDArray
     lows: NDArray
     widths: NDArray
-    below: NDArray
-    above: NDArray
+    errors: NDArray
+    integrals: list[NDArray]
 
-    def take(self, chosen: NDArray) -> _Stretches:
-        return _Stretches(*(each[chosen] for each in self))
+    def replaced(self, chosen: NDArray, others: _Stretches) -> _Stretches:
+        def join(own: NDArray, other: NDArray) -> NDArray:
+            return np.concatenate([own[~chosen], other])
 
-    def halved(self, middles: NDArray) -> _Stretches:
-        rows, lows, widths, below, above = self
-        first = rows, lows, widths / 2, below, middles
-        second = rows, lows + widths / 2, widths / 2, middles, above
-        return _Stretches(*_joined(first, second))
-
-
-def _joined(first: Sequence[NDArray], second: Sequence[NDArray]) -> list[NDArray]:
-    return [np.concatenate(pair) for pair in zip(first, second, strict=True)]
+        rows, lows, widths, errors = map(join, self[:-1], others[:-1])
+        integrals = list(map(join, self.integrals, others.integrals))
+        return _Stretches(rows, lows, widths, errors, integrals)
 
 
 class Line:
@@ -88,8 +92,7 @@ class Line:
     """
 
     def __init__(self, anatomy: Anatomy, frontier: Sequence[Tensor]) -> None:
-        self._gradient = _MeanGradient(gradient_piece(anatomy, frontier, frontier))
-        self._rest = anatomy.piece(frontier, [anatomy.output])
+        self._probe = _Probe(gradient_piece(anatomy, frontier, frontier))
         self._epsilon = max(float(np.finfo(x.dtype).eps) for x in frontier)
 
     def mean_gradient(
@@ -99,43 +102,35 @@ class Line:
         moves = [end - start for start, end in zip(starts, ends, strict=True)]
         starts = [np.broadcast_to(x, move.shape) for x, move in zip(starts, moves, strict=True)]
 
-        def height(rows: NDArray, shares: NDArray) -> NDArray:
-            lines = zip(starts, moves, strict=True)
-            points = [start[rows] + _scaled(move[rows], shares) for start, move in lines]
-            return row_dots(self._rest(*points)[0], weights[rows])
-
-        def integrate(stretches: _Stretches) -> list[NDArray]:
-            rows, lows, widths, _, _ = stretches
-            shares = lows[:, None] + widths[:, None] * (np.arange(_POINTS) + 0.5) / _POINTS
+        def integrate(rows: NDArray, lows: NDArray, widths: NDArray) -> tuple[_Stretches, NDArray]:
             lines = [x[rows] for pair in zip(starts, moves, strict=True) for x in pair]
-            return [_scaled(x, widths) for x in self._gradient(weights[rows], shares, *lines)]
+            shares = lows[:, None] + widths[:, None] * _SHARES
+            heights, *means = self._probe(weights[rows], shares, *lines)
+            integrals, heights = [_scaled(x, widths) for x in means], heights.astype(np.float64)
+            errors = sum(map(row_dots, integrals, lines[1::2])) - (heights[:, -1] - heights[:, 0])
+            return _Stretches(rows, lows, widths, errors, integrals), heights
 
-        rows, counted = np.indices((count, _FIRST_STRETCHES + 1))
-        marks = counted / _FIRST_STRETCHES
-        heights = height(rows.ravel(), marks.ravel()).reshape(count, -1)
+        rows, places = np.indices((count, _FIRST_STRETCHES)).reshape(2, -1)
+        widths = np.full(len(rows), 1 / _FIRST_STRETCHES)
+        stretches, heights = integrate(rows, places * widths, widths)
+        heights = heights.reshape(count, -1)
         rounding = _ROUNDING * self._epsilon * np.abs(heights).max(1)
         allowed = np.maximum(TOLERANCE * np.abs(heights[:, -1] - heights[:, 0]), rounding)
-        fields = rows[:, 1:], marks[:, :-1], np.diff(marks), heights[:, :-1], heights[:, 1:]
-        stretches = _Stretches(*(each.ravel() for each in fields))
-        parts = integrate(stretches)
 
-        while (worst := self._worst(stretches, parts, moves, allowed)).any():
-            whole = stretches.take(worst)
-            halves = whole.halved(height(whole.rows, whole.lows + whole.widths / 2))
-            stretches = _Stretches(*_joined(stretches.take(~worst), halves))
-            parts = _joined([part[~worst] for part in parts], integrate(halves))
+        while (worst := self._worst(stretches, allowed)).any():
+            rows, lows, half = (
+                x[worst] for x in (stretches.rows, stretches.lows, stretches.widths / 2)
+            )
+            halves, _ = integrate(np.tile(rows, 2), np.r_[lows, lows + half], np.tile(half, 2))
+            stretches = stretches.replaced(worst, halves)
 
         order = np.argsort(stretches.rows, kind="stable")
         firsts = np.searchsorted(stretches.rows[order], np.arange(count))
-        return [np.add.reduceat(part[order], firsts) for part in parts]
+        return [np.add.reduceat(each[order], firsts) for each in stretches.integrals]
 
-    def _worst(
-        self, stretches: _Stretches, parts: list[NDArray], moves: list[NDArray], allowed: NDArray
-    ) -> NDArray:
+    def _worst(self, stretches: _Stretches, allowed: NDArray) -> NDArray:
         """Those with more than their share of the error, in rows that have too much of it."""
-        rows, counts = stretches.rows, np.bincount(stretches.rows)
-        rises = sum(row_dots(part, move[rows]) for part, move in zip(parts, moves, strict=True))
-        errors = rises - (stretches.above - stretches.below)
+        rows, errors, counts = stretches.rows, stretches.errors, np.bincount(stretches.rows)
         unfinished = (np.abs(np.bincount(rows, errors)) > allowed) & (counts < _MOST_STRETCHES)
         usual = np.bincount(rows, np.abs(errors)) / counts
         can_be_halved = stretches.widths > self._epsilon

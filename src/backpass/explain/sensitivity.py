@@ -1,4 +1,4 @@
-"""What the inputs do: gradients, integrated gradients, permutation and response curves."""
+"""What the inputs do: gradients, integrated gradients and permutation."""
 
 from __future__ import annotations
 
@@ -119,7 +119,9 @@ def integrated_gradients(
     else:
         start = typical_row(everything) if is_table else (np.zeros_like(subject.inputs[0][:1]),)
 
-    anatomy, outputs = Anatomy(subject.network, subject.inputs), subject.outputs()
+    anatomy = Anatomy(subject.network, subject.inputs)
+    both = tuple(map(np.concatenate, zip(start, subject.inputs, strict=True)))
+    at_baseline, outputs = np.split(subject.outputs(both), [1])
     weights = output_weights(subject, output, outputs)
     frontier = _features(anatomy) if is_table else _linear_part(anatomy)
     origin = anatomy.piece(anatomy.inputs, frontier)(*start)
@@ -132,7 +134,7 @@ def integrated_gradients(
             back = pull_back(list(zip(frontier, seeds, strict=True)), anatomy.inputs)
         (slopes,) = anatomy.piece(seeds, back)(*deltas)
         values = slopes * (subject.inputs[0] - start[0])
-    change = row_dots(outputs - subject.outputs(start), weights)
+    change = row_dots(outputs - at_baseline, weights)
     return Attribution(values, tuple(column.name for column in subject.columns), change)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -100,15 +101,18 @@ def _answers(fitted: FittedModel, data: Any, y: Any) -> Parts:
         answers = usable_answers(fitted, truth)
 
     subject = fitted_subject(fitted, inputs, answers[rows])
-    with contextlib.suppress(DataError):  # It needs answers.
-        parts["health"] = health(fitted, subject)
-    if not subject.columns:
-        return parts | _pictures(fitted, data, outputs[:, 0], answers[:, 0])
-    try:
-        parts["rules"] = rules(fitted, subject)
-    except DataError as error:
-        parts["notes"].append(f"There are no rules. {error}")
-    return parts | _sensitivity(fitted, subject)
+    with ThreadPoolExecutor(1) as thread:  # Much of that part is spent in LLVM, outside Python.
+        if subject.columns:
+            reasons = thread.submit(_sensitivity, fitted, subject)
+            try:
+                parts["rules"] = rules(fitted, subject)
+            except DataError as error:
+                parts["notes"].append(f"There are no rules. {error}")
+        else:
+            reasons = thread.submit(_pictures, fitted, data, outputs[:, 0], answers[:, 0])
+        with contextlib.suppress(DataError):  # It needs answers.
+            parts["health"] = health(fitted, subject)
+        return parts | reasons.result()
 
 
 def _scores(fitted: FittedModel, outputs: NDArray, truth: EncodedTarget) -> Parts:
