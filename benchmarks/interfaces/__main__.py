@@ -13,12 +13,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.interfaces import jobs
-from benchmarks.interfaces.job import Case, Job
+from benchmarks.interfaces.job import SIDES, Case, Job
 from benchmarks.results import Record, Results, make_parser, print_table
 from benchmarks.workers import ALL_CORES, Worker
 
 GROWTH = 10
-SIDES = ("backpass", "usual")
 HEADER = [
     *("Job", "Size", "Cold, ms", "Warm", "Again", "Usual: first", "Again"),
     *("Speed-up: cold", "Warm", "Again", "Growth", "MiB", "Usual MiB"),

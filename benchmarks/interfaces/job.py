@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+SIDES = ("backpass", "usual")
 Work = Callable[[], object] | list[str]
 """A call to time, or a command to time as a whole process."""
 
@@ -30,6 +31,11 @@ class Job:
     size: int
     backpass: Callable[[Case], Work]
     usual: Callable[[Case], Work] | None = None
+
+    @classmethod
+    def of_both(cls, name: str, size: int, side: Callable[..., Work], **options: object) -> "Job":
+        """From one function, `side(which, case, **options)`, that serves each of `SIDES`."""
+        return cls(name, size, *(functools.partial(side, which, **options) for which in SIDES))
 
 
 def kept(suffix: str) -> Callable[[Callable[..., object]], Callable[..., Path]]:

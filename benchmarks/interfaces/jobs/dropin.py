@@ -18,10 +18,6 @@ CLASSES = {"backpass": backpass.sklearn.MLPClassifier, "usual": neural_network.M
 WORDS, WORDS_IN_A_ROW = 20_000, 40
 
 
-def both(name: str, size: int, side: Callable[..., Work], **options: Any) -> Job:
-    return Job(name, size, *(partial(side, maker, **options) for maker in CLASSES))
-
-
 def dense(case: Case) -> tuple[np.ndarray, np.ndarray]:
     x, values = inputs.arrays(case.seed, case.size)
     return x, inputs.labels(values)
@@ -34,31 +30,33 @@ def wide(case: Case) -> tuple[sparse.csr_array, np.ndarray]:
     return x, inputs.labels(x @ rng.normal(size=WORDS) / 4)
 
 
-def fit(maker: str, case: Case, data: Callable[[Case], Any] = dense, **options: Any) -> Work:
-    return partial(CLASSES[maker](random_state=0, **options).fit, *data(case))
+def fit(side: str, case: Case, data: Callable[[Case], Any] = dense, **options: Any) -> Work:
+    return partial(CLASSES[side](random_state=0, **options).fit, *data(case))
 
 
-def partial_fit(maker: str, case: Case) -> Work:
-    return partial(CLASSES[maker](random_state=0).partial_fit, *dense(case), classes=[0, 1, 2])
+def partial_fit(side: str, case: Case) -> Work:
+    return partial(CLASSES[side](random_state=0).partial_fit, *dense(case), classes=[0, 1, 2])
 
 
 @kept(".joblib")
-def mlp(path: Path, case: Case, maker: str) -> None:
+def mlp(path: Path, case: Case, side: str) -> None:
     x, values = inputs.arrays(case.seed, inputs.TRAINING_ROWS)
-    joblib.dump(CLASSES[maker](early_stopping=True).fit(x, inputs.labels(values)), path)
+    joblib.dump(CLASSES[side](early_stopping=True).fit(x, inputs.labels(values)), path)
 
 
-def predict(maker: str, case: Case) -> Work:
-    return partial(joblib.load(mlp(case, maker)).predict, dense(case)[0])
+def predict(side: str, case: Case) -> Work:
+    return partial(joblib.load(mlp(case, side)).predict, dense(case)[0])
 
 
 JOBS = [
-    both("fit small", 150, fit),
-    both("fit with validation", 2000, fit, early_stopping=True, max_iter=30, n_iter_no_change=30),
-    both("fit by L-BFGS", 1000, fit, solver="lbfgs", max_iter=50),
-    both("fit wide and sparse", 500, fit, data=wide, max_iter=3),
-    both("partial_fit", 32, partial_fit),
-    both("predict one", 1, predict),
-    both("predict some", 500, predict),
-    both("predict many", 20_000, predict),
+    Job.of_both("fit small", 150, fit),
+    Job.of_both(
+        "fit with validation", 2000, fit, early_stopping=True, max_iter=30, n_iter_no_change=30
+    ),
+    Job.of_both("fit by L-BFGS", 1000, fit, solver="lbfgs", max_iter=50),
+    Job.of_both("fit wide and sparse", 500, fit, data=wide, max_iter=3),
+    Job.of_both("partial_fit", 32, partial_fit),
+    Job.of_both("predict one", 1, predict),
+    Job.of_both("predict some", 500, predict),
+    Job.of_both("predict many", 20_000, predict),
 ]
