@@ -151,3 +151,14 @@ class TestNeverStale:
         generator, twin = make(0), make(0)
         noisy = bp.jit(lambda x: x * generator.random())
         assert [noisy(ONE), noisy(ONE)] == [twin.random(), twin.random()]
+
+
+def test_a_compiled_lookup_names_its_bad_index():
+    with pytest.raises(bp.IndexRangeError, match="Index 7"):
+        bp.nn.Embedding(5, 3).initialize(0)(np.array([1, 7]))
+
+
+def test_lengths_are_checked_also_when_rows_affect_each_other():
+    model = bp.nn.Sequential(bp.nn.GRU(2, 2), bp.nn.LastStep(), lambda h: h - h.mean(0))
+    with pytest.raises(bp.DataError, match="ength"):
+        model.initialize(0)(np.ones((2, 3, 2)), np.array([0, 9]))

@@ -113,8 +113,6 @@ class BatchedFunction:
             except TraceError:
                 self._largest = 0
                 return self(arguments)
-        if self._trace.checks:
-            self._trace.run_checks(self._graph.inputs[: len(arguments)], arguments)
         results = self._by_capacity[capacity].map_rows(arguments)
         return results[0] if self._structure is None else tree.unflatten(self._structure, results)
 

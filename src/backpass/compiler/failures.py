@@ -67,7 +67,9 @@ def _instrument(graph: Graph, failures: list[Failure]) -> tuple[list[Tensor], li
             # Kernels clamp their indices, so they stay in bounds meanwhile.
             length = operands[0].shape[0] if node.op is TAKE else node.shape[0]
             if length != ANY_LENGTH:
-                check((operands[1] < 0) | (operands[1] >= length), ("IndexError", OUT_OF_RANGE))
+                check(
+                    (operands[1] < 0) | (operands[1] >= length), ("IndexRangeError", OUT_OF_RANGE)
+                )
         return rebuilt(node, operands, attrs)
 
     return graph.interpret(graph.inputs, visit), statuses

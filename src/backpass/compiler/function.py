@@ -10,7 +10,9 @@ import numpy as np
 
 from backpass.compiler.cpu.program import Workspace, compile_loop, request
 from backpass.compiler.loop import Loop, Place
+from backpass.errors import IndexRangeError
 from backpass.graph.graph import Graph
+from backpass.graph.indexing import name_bad_index
 from backpass.graph.tensor import DType, NDArray
 from backpass.graph.trace import Trace, check_closed
 
@@ -29,7 +31,7 @@ class CompiledFunction:
         implicit = len(trace.parameters) + len(trace.captures)
         place = Place.WHOLE if capacity is None else Place.ROWS
         inputs = (place,) * (len(graph.inputs) - implicit) + (Place.WHOLE,) * implicit
-        self._capacity = capacity or 1
+        self._graph, self._trace, self._capacity = graph, trace, capacity or 1
         self._program = compile_loop(
             Loop(graph, inputs, (place,) * len(graph.outputs), self._capacity, elastic=True)
         )
@@ -40,11 +42,13 @@ class CompiledFunction:
         trace.implicit_values()  # Raises if a parameter has no value. None can lose one later.
 
     def __call__(self, arguments: Sequence[NDArray]) -> list[NDArray]:
+        self._check(arguments)
         results = [np.empty(shape, dtype) for shape, dtype in self._outputs]
         self._run(_ONE_STEP, arguments, results)
         return results
 
     def map_rows(self, arguments: Sequence[NDArray]) -> list[NDArray]:
+        self._check(arguments)
         rows = len(arguments[0])
         results = [np.empty((rows, *shape[1:]), dtype) for shape, dtype in self._outputs]
         stretch = self._capacity * self._program.steps_between_returns
@@ -69,6 +73,10 @@ class CompiledFunction:
 
         return call
 
+    def _check(self, arguments: Sequence[NDArray]) -> None:
+        if self._trace.checks:
+            self._trace.run_checks(self._graph.inputs[: len(arguments)], arguments)
+
     def _request(self, rows: int) -> bytes:
         return request(rows, self._capacity, 0, -(-rows // self._capacity))
 
@@ -77,7 +85,10 @@ class CompiledFunction:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self._program)
-        workspace.run(
-            steps, (*inputs, *map(_array_of, self._parameters), *self._captures, *outputs)
-        )
+        arrays = (*inputs, *map(_array_of, self._parameters), *self._captures, *outputs)
+        try:
+            workspace.run(steps, arrays)
+        except IndexRangeError:
+            name_bad_index(self._graph, dict(zip(self._graph.inputs, arrays, strict=False)))
+            raise
         self._idle.append(workspace)

@@ -72,7 +72,7 @@ class _Traced:
             ]
         outputs = [x for x in self._results if isinstance(x, Tensor)]
         self._function = CompiledFunction(trace.close(inputs, outputs), trace)
-        self._trace, self._inputs = trace, inputs
+        self._trace = trace
         self._surroundings = Surroundings(
             function, *(x for x in leaves if not isinstance(x, _TRACED))
         )
@@ -89,7 +89,6 @@ class _Traced:
 
     def __call__(self, leaves: Sequence[Any]) -> Any:
         arguments = self._arrays(leaves)
-        self._trace.run_checks(self._inputs, arguments)
         arrays = iter(self._function(arguments))
         results = [next(arrays)[()] if isinstance(x, Tensor) else x for x in self._results]
         return tree.unflatten(self._structure, results)

@@ -4,7 +4,6 @@ They are read and written, never mapped: mapped pages would count as the process
 """
 
 import contextlib
-import io
 import os
 import tempfile
 import threading
@@ -138,7 +137,7 @@ class Spool:
             kept = self._kept.popleft()
             lines, *arrays, others = (self.file.read([at], [size]) for at, size in kept.places)
             self.file.release(sum(kept.places[-1]))
-            columns = pl.read_ipc_stream(io.BytesIO(others)).to_dict()
+            columns = pl.read_ipc_stream(others.tobytes()).to_dict()
             for (name, packing), array in zip(kept.packings.items(), arrays, strict=True):
                 columns[name] = packing.unpack(array)
             frame = pl.DataFrame({name: columns[name] for name in kept.columns})

@@ -17,14 +17,14 @@ from backpass.compiler.cpu import cache
 from backpass.compiler.cpu.machine import LoadedCode, Target, current_target
 from backpass.compiler.cpu.threads import POOL, get_threads
 from backpass.compiler.loop import Loop, Status
-from backpass.errors import ConvergenceError
+from backpass.errors import ConvergenceError, IndexRangeError
 from backpass.graph.parameter import ALIGNMENT, aligned_empty
 from backpass.graph.tensor import NDArray, Tensor
 
 _PROGRAMS_KEPT_LOADED = 128
 _CYCLES_BETWEEN_RETURNS = 1.5e8
 """About 50 ms, after which native code comes back to Python for Ctrl-C and progress."""
-_FAILURES = {kind.__name__: kind for kind in (IndexError, ConvergenceError)}
+_FAILURES = {kind.__name__: kind for kind in (IndexRangeError, ConvergenceError)}
 _GUARD_BYTE = 0xFF
 """It makes NaN, so a guard that is read shows up in the results."""
 _HUGE_PAGE = 2 << 20
