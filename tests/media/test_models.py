@@ -122,3 +122,9 @@ def test_going_on_learns_the_new_rows_and_spares_the_scored_model(images):
     assert np.array_equal(scored.predict_proba(images), before)
     assert (scored.evaluate(images)["accuracy"], final.evaluate(images)["accuracy"]) == (0.5, 1)
     assert (final.training["rows"], final.training["epochs"]) == (40, 120)
+
+
+@pytest.mark.parametrize(("dtype", "brightest"), [(np.int16, 255), (np.int64, 1)])
+def test_whole_numbers_that_would_be_read_as_black_are_refused(image_model, dtype, brightest):
+    with pytest.raises(bp.DataError, match="nearly black"):
+        image_model.predict((np.eye(12) * brightest).astype(dtype)[None])

@@ -10,7 +10,9 @@ from backpass.cli.files import load_fitted
 from backpass.cli.kinds import forecast_options
 
 
+@options.reads_data
 def evaluate(
+    reading: options.Reading,
     model: options.Model,
     data: options.Data,
     as_json: options.Json = False,
@@ -18,19 +20,13 @@ def evaluate(
     history: Annotated[
         str | None, typer.Option(metavar="DATA", help="For a forecast: the rows before DATA.")
     ] = None,
-    query: options.Query = None,
-    header: options.Header = None,
-    sheet: options.Sheet = None,
-    date_order: options.DateOrder = None,
-    decimal: options.Decimal = None,
 ) -> None:
     """Score a model on DATA that holds the right answers."""
     from backpass.cli.scores import print_details, print_summary
 
-    reading = options.given(header=header, sheet=sheet, date_order=date_order, decimal=decimal)
     fitted = load_fitted(model)
     ahead = forecast_options(fitted, horizon=horizon, history=history)
-    score = fitted.evaluate(options.source(data, query), **reading, **ahead)
+    score = fitted.evaluate(reading.source(data), **reading.keywords, **ahead)
     if as_json:
         print(json.dumps(score.to_json()))
         return

@@ -39,15 +39,6 @@ Data = Annotated[
         "breast_cancer, digits, diabetes).",
     ),
 ]
-Query = Annotated[Text, _reading("SQL", "For a database: a SELECT, or a table's name.")]
-Header = Annotated[
-    bool | None,
-    _reading(None, "Whether the first row names the columns, if unclear.", "--header/--no-header"),
-]
-Sheet = Annotated[Text, _reading("NAME", "A workbook's sheet, by name or number.")]
-DateOrder = Annotated[Text, _reading("dmy|mdy|ymd", "How to read 01/02/24.")]
-Decimal = Annotated[Text, _reading("MARK", "The decimal mark: a point or a comma.")]
-
 forecasting = functools.partial(option, section="Forecasting")
 Horizon = Annotated[int | None, forecasting("N", "Forecast this many steps.")]
 Plot = Annotated[Path | None, forecasting("FILE", "Draw the forecasts, as PNG, SVG or PDF.")]
@@ -58,11 +49,14 @@ Json = Annotated[bool, option(None, "Print the figures as JSON.", "--json")]
 class Reading:
     """The options that say how to read DATA."""
 
-    query: Query = None
-    header: Header = None
-    sheet: Sheet = None
-    date_order: DateOrder = None
-    decimal: Decimal = None
+    query: Annotated[Text, _reading("SQL", "For a database: a SELECT, or a table's name.")] = None
+    header: Annotated[
+        bool | None,
+        _reading(None, "Whether the first row names the columns.", "--header/--no-header"),
+    ] = None
+    sheet: Annotated[Text, _reading("NAME", "A workbook's sheet, by name or number.")] = None
+    date_order: Annotated[Text, _reading("dmy|mdy|ymd", "How to read 01/02/24.")] = None
+    decimal: Annotated[Text, _reading("MARK", "The decimal mark: a point or a comma.")] = None
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -70,7 +64,10 @@ class Reading:
         return given(**vars(self) | {"query": None})
 
     def source(self, data: str) -> Any:
-        return source(data, self.query)
+        """DATA as the library takes it."""
+        from backpass.data import Query
+
+        return data if self.query is None else Query(data, self.query)
 
     def read(self, model: "FittedModel", data: str) -> Any:
         return model.encoder.read(self.source(data), **self.keywords)
@@ -99,15 +96,6 @@ def numbers(name: str, text: Text, kind: type) -> Any:
     except ValueError:
         wanted = "whole numbers" if kind is int else "numbers"
         raise SettingError(f"{name} takes {wanted} with commas between, not {text!r}.") from None
-
-
-def source(data: str, query: str | None) -> Any:
-    """DATA as the library takes it."""
-    if query is None:
-        return data
-    from backpass.data import Query
-
-    return Query(data, query)
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -12,7 +12,9 @@ from backpass.cli.kinds import forecast_options
 from backpass.cli.text import note
 
 
+@options.reads_data
 def predict(
+    reading: options.Reading,
     model: options.Model,
     data: options.Data,
     output: Annotated[
@@ -25,13 +27,11 @@ def predict(
     ] = None,
     horizon: options.Horizon = None,
     plot: options.Plot = None,
-    query: options.Query = None,
-    header: options.Header = None,
-    sheet: options.Sheet = None,
-    date_order: options.DateOrder = None,
-    decimal: options.Decimal = None,
 ) -> None:
-    """Write a model's answers as CSV, one row for each row of DATA or step of a forecast."""
+    """Write a model's answers for DATA as CSV.
+
+    There is one row for each row or file of DATA, or for each step of a forecast.
+    """
     from backpass.data import write_predictions
     from backpass.data.folders import Collection
     from backpass.data.wording import counted
@@ -42,7 +42,6 @@ def predict(
         check_output(plot, model, data)
     fitted = load_fitted(model)
     ahead = forecast_options(fitted, horizon=horizon, plot=plot)
-    reading = options.given(header=header, sheet=sheet, date_order=date_order, decimal=decimal)
 
     def answers(source: Any) -> dict[str, Any]:
         for line in source.describe_passed_over() if isinstance(source, Collection) else ():
@@ -54,7 +53,7 @@ def predict(
         columns = fitted.predict_columns(source, **ahead)
         return {f"{x} (input)" if x in columns else x: cells for x, cells in kept.items()} | columns
 
-    chunks = fitted.chunks(options.source(data, query), keep or (), **reading)
+    chunks = fitted.chunks(reading.source(data), keep or (), **reading.keywords)
     rows = write_predictions(map(answers, chunks), sys.stdout if output is None else output)
     if output is not None:
         note(f"Wrote {counted(rows, 'prediction')} to {output}.")

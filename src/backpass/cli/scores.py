@@ -6,8 +6,9 @@ import heapq
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from backpass.cli.text import inert, say
+from backpass.cli.text import say
 from backpass.data.wording import counted, quote, quote_all
+from backpass.printing import table_lines
 from backpass.tasks.scores import Score
 
 _MOST_CLASSES_IN_A_MATRIX = 12
@@ -75,7 +76,9 @@ def print_details(score: Score) -> None:
         percentiles = figures["residual_percentiles"]
         header = ["mean", "lowest", *(f"{level}%" for level in list(percentiles)[1:-1]), "highest"]
         cells = map(_number, [figures["mean_residual"], *percentiles.values()])
-        print_table(f"Residuals{whose} (actual less predicted)", header, [list(cells)], names=0)
+        _print_table(
+            f"Residuals{whose} (actual less predicted)", header, [list(cells)], text_columns=0
+        )
 
 
 def _print_classes(figures: dict[str, Any], whose: str) -> None:
@@ -87,11 +90,11 @@ def _print_classes(figures: dict[str, Any], whose: str) -> None:
         [each["label"], f"{each['rows']:,}", *(share(each[key]) for key in shares)]
         for each in figures["classes"]
     ]
-    print_table(f"Classes{whose}", ["class", "rows", "precision", "recall", "F1"], rows)
+    _print_table(f"Classes{whose}", ["class", "rows", "precision", "recall", "F1"], rows)
     labels, matrix = [row[0] for row in rows], figures.get("confusion", [])
     if len(labels) <= _MOST_CLASSES_IN_A_MATRIX:
         rows = [[label, *counts] for label, counts in zip(labels, matrix, strict=True)]
-        print_table(f"Confusion matrix{whose}", ["actual \\ predicted", *labels], rows)
+        _print_table(f"Confusion matrix{whose}", ["actual \\ predicted", *labels], rows)
         return
     mistakes = (
         [labels[actual], labels[predicted], count]
@@ -101,26 +104,14 @@ def _print_classes(figures: dict[str, Any], whose: str) -> None:
     )
     if worst := heapq.nlargest(_CONFUSIONS_LISTED, mistakes, key=lambda row: row[-1]):
         title = f"Commonest confusions{whose} (--json has the whole confusion matrix)"
-        print_table(title, ["actual", "predicted", "rows"], worst, names=2)
+        _print_table(title, ["actual", "predicted", "rows"], worst, text_columns=2)
 
 
-def print_table(
-    title: str, header: Sequence[object], rows: Iterable[Sequence[object]], names: int = 1
+def _print_table(
+    title: str, header: Sequence[object], rows: Iterable[Sequence[object]], text_columns: int = 1
 ) -> None:
-    """The first `names` columns hold text, and the others figures. No cell is taken as markup."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
-    for position, name in enumerate(header):
-        table.add_column(Text(inert(name)), justify="left" if position < names else "right")
-    for row in rows:
-        table.add_row(*(Text(inert(cell)) for cell in row))
-    say()
-    say(title)
-    Console(width=10_000).print(table)  # Fitting a narrow terminal would cut digits off.
+    for line in ["", title, *table_lines(header, rows, text_columns)]:
+        say(line)
 
 
 def _number(value: float) -> str:

@@ -1,4 +1,4 @@
-"""Users' text, made safe to print."""
+"""What a command prints."""
 
 from __future__ import annotations
 
@@ -7,21 +7,21 @@ import sys
 from typing import Any
 
 from backpass.passwords import without_passwords
+from backpass.printing import visible
 
 INTERRUPTED = 130
 """The exit status after Ctrl-C."""
-_VISIBLE = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)]}
 
 
-def inert(text: object) -> str:
-    """Text whose control characters are spelled out, so that a terminal does not obey them."""
+def _shown(text: str) -> str:
+    """Whatever the terminal would obey, or could not show, is spelled out."""
     encoding = sys.stdout.encoding or "utf-8"
-    return str(text).translate(_VISIBLE).encode(encoding, "backslashreplace").decode(encoding)
+    return visible(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(text: str = "") -> None:
     """A result, on standard output."""
-    sys.stdout.write(f"{inert(text)}\n")
+    sys.stdout.write(f"{_shown(text)}\n")
 
 
 def say_result(result: Any, as_json: bool = False) -> None:
@@ -32,4 +32,4 @@ def say_result(result: Any, as_json: bool = False) -> None:
 
 def note(text: str) -> None:
     """Progress or a remark, on standard error."""
-    sys.stderr.write(f"{inert(without_passwords(text))}\n")
+    sys.stderr.write(f"{_shown(without_passwords(text))}\n")

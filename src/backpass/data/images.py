@@ -84,6 +84,12 @@ def has_floats(images: Collection, row: int) -> bool:
         return bool(image.mode == "F")
 
 
+def has_wide_integers(images: Collection, row: int) -> bool:
+    """Whether it is an array whose type leaves its scale in doubt."""
+    dtype = np.asarray(item).dtype if _is_array(item := images.items[row]) else np.dtype(np.uint8)
+    return dtype.kind in "iu" and dtype.itemsize > 1
+
+
 @contextmanager
 def _quietly() -> Iterator[None]:
     """Pillow warns of odd metadata, and of large images, of which it refuses the largest."""

@@ -118,10 +118,9 @@ class Line:
         allowed = np.maximum(TOLERANCE * np.abs(heights[:, -1] - heights[:, 0]), rounding)
 
         while (worst := self._worst(stretches, allowed)).any():
-            rows, lows, half = (
-                x[worst] for x in (stretches.rows, stretches.lows, stretches.widths / 2)
-            )
-            halves, _ = integrate(np.tile(rows, 2), np.r_[lows, lows + half], np.tile(half, 2))
+            lows, half = stretches.lows[worst], stretches.widths[worst] / 2
+            rows = np.tile(stretches.rows[worst], 2)
+            halves, _ = integrate(rows, np.r_[lows, lows + half], np.tile(half, 2))
             stretches = stretches.replaced(worst, halves)
 
         order = np.argsort(stretches.rows, kind="stable")

@@ -188,7 +188,8 @@ def make_lesson(
         lesson = Lesson("Your network", "", _sample(model, x, y, loss, rng), rate=0.01, updates=100)
     else:
         summary = "It is drawn from its encoded features on."
-        summary += " No data was given, so the sample and its answer are made up." * (x is None)
+        if x is None:
+            summary += " No data was given, so the sample and its answer are made up."
         lesson = Lesson("Your model", summary, _row(model, x, y, row), rate=0.01, updates=100)
     if rate is not None:
         return replace(lesson, rate=check_number("rate", rate, above=0))
@@ -246,5 +247,5 @@ def _row(model: Any, data: Any, y: Any, row: int) -> Subject:
         raise SettingError("This model reads named columns or files. Give its sample as --data.")
     subject = subject_of(fitted, data, y)
     if not 0 <= row < len(subject):
-        raise SettingError(f"There is no such row: the data has {len(subject):,}.")
+        raise SettingError(f"There is no such row: the data has {len(subject):,} rows.")
     return subject.take([row]).labelled()

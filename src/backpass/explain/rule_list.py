@@ -13,8 +13,9 @@ from backpass.errors import SettingError
 from backpass.explain.levels import Levels, levels_of
 from backpass.explain.rule_search import Region, Search, deciders
 from backpass.explain.subject import Subject, subject_of
-from backpass.explain.tables import Rows, Tabular, visible
+from backpass.explain.tables import Rows, Tabular
 from backpass.graph.tensor import NDArray
+from backpass.printing import visible
 from backpass.settings import check_count
 
 _USUAL_RULES = 20

@@ -19,6 +19,8 @@ from backpass.graph.primitive import constant
 from backpass.graph.tensor import ROWS, NDArray, Tensor
 from backpass.settings import check_number
 
+_PRINTED = ("weighted_input", "activation", "delta", "weight_gradient", "bias_gradient")
+
 
 @dataclass(frozen=True, eq=False)
 class Connection:
@@ -159,13 +161,7 @@ class Step(Tabular):
         rows = []
         for layer in self.layers:
             title = f"{layer.name} ({layer.function})"
-            for name in (
-                "weighted_input",
-                "activation",
-                "delta",
-                "weight_gradient",
-                "bias_gradient",
-            ):
+            for name in _PRINTED:
                 if (values := getattr(layer, name)) is not None:
                     rows.append([title, name.replace("_", " "), str(values.shape), listed(values)])
                     title = ""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import html
-import io
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
 
 from backpass.graph.tensor import NDArray
+from backpass.printing import table_lines, visible
 
 Rows = Sequence[Sequence[str]]
 
@@ -26,21 +26,8 @@ class Tabular(ABC):
         return []
 
     def __repr__(self) -> str:
-        from rich import box
-        from rich.console import Console
-        from rich.table import Table
-        from rich.text import Text
-
         header, rows = self.table()
-        table = Table(*map(visible, header), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for row in rows:
-            table.add_row(*(Text(visible(cell)) for cell in row))
-        drawn = io.StringIO()
-        Console(
-            file=drawn, width=10_000, markup=False, color_system=None, force_jupyter=False
-        ).print(table)
-        lines = [line.rstrip() for line in drawn.getvalue().splitlines()]
-        return "\n".join([*lines, *map(visible, self.remarks())])
+        return "\n".join([*table_lines(header, rows, len(header)), *map(visible, self.remarks())])
 
     def _repr_html_(self) -> str:
         def line(tag: str, cells: Sequence[str]) -> str:
@@ -51,18 +38,10 @@ class Tabular(ABC):
         return f"<table><tr>{'</tr><tr>'.join(lines)}</tr></table>{line('p', self.remarks())}"
 
 
-def visible(text: str) -> str:
-    """Control characters are spelled out, so that no terminal or page obeys them."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 def listed(values: NDArray) -> str:
     """The first few entries, and the size of them all if there are more."""
     first = " ".join(f"{value: .6g}" for value in values.flat[:_MOST_ENTRIES_LISTED])
     if values.size <= _MOST_ENTRIES_LISTED:
         return first
-    return f"{first} ... (root mean square {root_mean_square(values):.3g})"
-
-
-def root_mean_square(values: NDArray) -> float:
-    return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
+    size = np.sqrt(np.mean(np.square(values, dtype=np.float64)))
+    return f"{first} ... (root mean square {size:.3g})"

@@ -18,8 +18,8 @@ from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from backpass.explain.curves import Curve
-from backpass.explain.tables import visible
 from backpass.graph.tensor import NDArray
+from backpass.printing import visible
 
 if TYPE_CHECKING:
     from backpass.tasks.series.encoder import Series

@@ -218,8 +218,8 @@ class Script:
                 Line(indexed(delta, unit), working, self._result(layer.delta[0, unit]))
             )
         frame.matrix_laws = [f"{capital(delta)} = ∂C/∂{capital(a)} ⊙ {names.slope(at, capital(z))}"]
-        factors = [Matrix.of(whole.activation_delta), "⊙", Matrix.of(whole.slope)]
-        frame.matrices = [[f"{capital(delta)} =", *factors, "=", Matrix.of(whole.delta)]]  # type: ignore[list-item]
+        errors, slopes, deltas = map(Matrix.of, (whole.activation_delta, whole.slope, whole.delta))
+        frame.matrices = [[f"{capital(delta)} =", errors, "⊙", slopes, "=", deltas]]
         return frame
 
     def _delta(self, at: int) -> Frame:
@@ -257,7 +257,8 @@ class Script:
         which = "Equation 4" if layer.bias is None else "Equations 3 and 4"
         title = f"{which}: the gradients of layer {names.numbers[at]}"
         prose = "A weight's gradient is what went into it, times the delta of the unit it feeds."
-        prose += " These are this layer's shares of it." * names.shares_weights
+        if names.shares_weights:
+            prose += " These are this layer's shares of it."
         frame = Frame("gradient", title, prose, at)
         if layer.bias_path and layer.bias_gradient is not None and whole.bias_gradient is not None:
             bias = f"∂C/∂{names.parameters[layer.bias_path]}"
@@ -289,8 +290,10 @@ class Script:
     def _update(self) -> Frame:
         rate, parameters = f"{self.lesson.rate:g}", self.lesson.subject.network.parameters()
         prose = f"Each weight takes a step against its gradient, at the rate η = {rate}."
-        prose += " The gradient is summed over all the samples." * (len(self.targets) > 1)
-        prose += " A shared weight's gradient is the sum of its shares." * self.names.shares_weights
+        if len(self.targets) > 1:
+            prose += " The gradient is summed over all the samples."
+        if self.names.shares_weights:
+            prose += " A shared weight's gradient is the sum of its shares."
         frame = Frame("update", "The update", prose)
         frame.laws = [f"w_{{ij}} ← w_{{ij}} {MINUS} η {TIMES} ∂C/∂w_{{ij}}"]
         frame.matrix_laws = [f"W ← W {MINUS} η {TIMES} ∂C/∂W"]
@@ -304,14 +307,9 @@ class Script:
                 working = f"{number(old[place])} {MINUS} {rate}{TIMES}{factor(gradient[place])}"
                 result = fixed(after[path][place], self.lesson.digits)
                 frame.lines.append(Line(indexed(symbol, *place), working, result))
-            step = [
-                Matrix.of(old),
-                f"{MINUS} {rate}",
-                Matrix.of(gradient),
-                "=",
-                Matrix.of(after[path]),
-            ]
-            frame.matrices.append([f"{capital(symbol) if old.ndim > 1 else symbol} =", *step])  # type: ignore[list-item]
+            name = capital(symbol) if old.ndim > 1 else symbol
+            before, slope, new = map(Matrix.of, (old, gradient, after[path]))
+            frame.matrices.append([f"{name} =", before, f"{MINUS} {rate}", slope, "=", new])
         frame.lines.append(Line("C before", "", self._cost_text(self.whole.cost)))
         frame.lines.append(Line("C after", "", self._cost_text(self.updated_step.cost)))
         return frame
@@ -319,9 +317,8 @@ class Script:
     def _training(self) -> Frame:
         lesson, at = self.lesson, self.one.last
         prose = "Training is these steps, over and over."
-        prose += f" Here each update adds {lesson.momentum:g} of the one before: momentum." * bool(
-            lesson.momentum
-        )
+        if lesson.momentum:
+            prose += f" Here each update adds {lesson.momentum:g} of the one before: momentum."
         frame = Frame("training", f"After {lesson.updates:,} updates", prose)
         outputs, a = self.at_last.layers[at].activation, self.names.of("a", at)
         frame.lines = [

@@ -11,9 +11,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from backpass.explain.tables import visible
 from backpass.files import write_atomically
 from backpass.formats.model_file import PathLike
+from backpass.printing import visible
 
 _SCRIPTS = re.compile(r"\^\{([^}]*)\}_\{([^}]*)\}|\^\{([^}]*)\}|_\{([^}]*)\}")
 

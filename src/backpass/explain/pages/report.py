@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -101,18 +102,25 @@ def _answers(fitted: FittedModel, data: Any, y: Any) -> Parts:
         answers = usable_answers(fitted, truth)
 
     subject = fitted_subject(fitted, inputs, answers[rows])
-    with ThreadPoolExecutor(1) as thread:  # Much of that part is spent in LLVM, outside Python.
-        if subject.columns:
-            reasons = thread.submit(_sensitivity, fitted, subject)
-            try:
-                parts["rules"] = rules(fitted, subject)
-            except DataError as error:
-                parts["notes"].append(f"There are no rules. {error}")
-        else:
-            reasons = thread.submit(_pictures, fitted, data, outputs[:, 0], answers[:, 0])
-        with contextlib.suppress(DataError):  # It needs answers.
-            parts["health"] = health(fitted, subject)
-        return parts | reasons.result()
+    if subject.columns:
+        reasons = _meanwhile(_sensitivity, fitted, subject)
+        try:
+            parts["rules"] = rules(fitted, subject)
+        except DataError as error:
+            parts["notes"].append(f"There are no rules. {error}")
+    else:
+        reasons = _meanwhile(_pictures, fitted, data, outputs[:, 0], answers[:, 0])
+    with contextlib.suppress(DataError):  # It needs answers.
+        parts["health"] = health(fitted, subject)
+    return parts | reasons.result()
+
+
+def _meanwhile(work: Callable[..., Parts], *arguments: Any) -> Future[Parts]:
+    """For work that spends its time in LLVM, outside Python. Ctrl-C does not wait for it."""
+    thread = ThreadPoolExecutor(1)
+    future = thread.submit(work, *arguments)
+    thread.shutdown(wait=False)
+    return future
 
 
 def _scores(fitted: FittedModel, outputs: NDArray, truth: EncodedTarget) -> Parts:

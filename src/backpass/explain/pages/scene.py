@@ -181,17 +181,12 @@ class Stage:
                 share = 0.5 if min(len(starts), len(ends)) == 1 else 0.3
                 share = 0.3 if self._names.side_inputs and own in self._inputs else share
                 place = _between(start, end, share)
-                label = Label(
-                    place, number(weight), "ink" if shown is self._script.one else "update"
-                )
+                text, tone = number(weight), "ink" if shown is self._script.one else "update"
                 if active and frame.kind == "gradient":
-                    label = Label(
-                        place, number(float(connection.gradient[source, unit]), 3), "backward"
-                    )
-            tone, width = (
-                "negative" if weight < 0 else "positive",
-                1.5 + 3.5 * abs(weight) / largest,
-            )
+                    text, tone = number(float(connection.gradient[source, unit]), 3), "backward"
+                label = Label(place, text, tone)
+            tone = "negative" if weight < 0 else "positive"
+            width = 1.5 + 3.5 * abs(weight) / largest
             key = f"{at}-{position}-{source}-{unit}"
             scene.edges.append(Edge(key, start, end, round(width, 1), tone, active, label))
 

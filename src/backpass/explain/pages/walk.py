@@ -95,5 +95,7 @@ def show(
         rate: The learning rate; by default one that does not overshoot.
         seed: Decides a new network's weights, and a sample that is not given.
     """
-    options = {"sizes": sizes, "activations": activations, "row": row, "rate": rate, "seed": seed}
-    return Walk(make_lesson(model, x, y, loss, **options))  # type: ignore[arg-type]
+    lesson = make_lesson(
+        model, x, y, loss, sizes=sizes, activations=activations, row=row, rate=rate, seed=seed
+    )
+    return Walk(lesson)

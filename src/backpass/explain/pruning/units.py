@@ -109,11 +109,9 @@ class Stack:
             dense.weight = weight
             if each.bias is not None:
                 dense.bias = each.bias.value[outputs]
-            layers += (
-                [dense, ACTIVATIONS[each.layer.function]()]
-                if each is not self.layers[-1]
-                else [dense]
-            )
+            layers.append(dense)
+            if each is not self.layers[-1]:
+                layers.append(ACTIVATIONS[each.layer.function]())
         anatomy, first, last = self.anatomy, self.layers[0].layer, self.layers[-1].layer
         front = anatomy.piece(anatomy.inputs, [first.terms[0].source])
         return Chain(

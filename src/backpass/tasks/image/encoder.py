@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from backpass.data.folders import Collection
-from backpass.data.images import Size, collect_images, has_floats, image_sizes, read_images
+from backpass.data.images import (
+    Size,
+    collect_images,
+    has_floats,
+    has_wide_integers,
+    image_sizes,
+    read_images,
+)
 from backpass.errors import DataError, SettingError
 from backpass.graph.tensor import NDArray
 from backpass.graph.trace import FLOAT32
@@ -23,7 +30,7 @@ if TYPE_CHECKING:
 LONGEST_SIDE = 1024
 _USUAL_AREA = 32 * 32
 _IMAGES_MEASURED = 128
-_FAR_ABOVE_ONE = 8
+_FAR_ABOVE_ONE, _FAR_BELOW_ONE = 8, 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +47,8 @@ class ImageEncoder(MediaEncoder):
     channels: int
     is_to_one: bool | None = None
     """Whether the pixels of training ran up to 1, as those of files do. Floats need not."""
+    is_faint: bool = False
+    """Whether they were all nearly black."""
 
     @staticmethod
     def collect(source: Any) -> Collection:
@@ -54,6 +63,7 @@ class ImageEncoder(MediaEncoder):
         encoder = cls(pattern=pattern, height=height, width=width, channels=channels)
         if (brightest := pixels.max()) <= 1 or brightest > _FAR_ABOVE_ONE:
             encoder = replace(encoder, is_to_one=bool(brightest <= 1))
+        encoder = replace(encoder, is_faint=bool(brightest < _FAR_BELOW_ONE))
         return encoder, replace(data, items=pixels)
 
     def inputs(self, data: Collection) -> tuple[NDArray, ...]:
@@ -63,6 +73,12 @@ class ImageEncoder(MediaEncoder):
                 f"The pixels of {data.place(int(pixels.max((1, 2, 3)).argmax()))} reach "
                 f"{pixels.max():g}, but the model learned from pixels up to 1. Floats are taken "
                 "as they are, so divide them by 255, or give them as uint8."
+            )
+        is_black = 0 < pixels.max() < _FAR_BELOW_ONE
+        if self.is_to_one and not self.is_faint and is_black and has_wide_integers(data, 0):
+            raise DataError(
+                f"The pixels of {data.source} are nearly black: whole numbers are divided by 255, "
+                "or with 16 bits by 65,535. Give uint8 up to 255, or floats up to 1."
             )
         if self.is_to_one is False and not has_floats(data, 0):
             raise DataError(

@@ -13,6 +13,7 @@ from backpass.errors import SettingError
 from backpass.extras import import_extra
 from backpass.formats.model_file import PathLike, write_file
 from backpass.graph.tensor import NDArray
+from backpass.printing import visible
 from backpass.tasks.series.encoder import Series
 from backpass.tasks.series.forecaster import Forecaster, Trial
 
@@ -106,5 +107,4 @@ def _draw(axes: Any, lines: Sequence[Line], times: NDArray | None) -> None:
 
 
 def _set_title(axes: Any, title: str) -> None:
-    printable = "".join(each if each.isprintable() else " " for each in title)
-    axes.set_title(printable, loc="left", parse_math=False)
+    axes.set_title(visible(title), loc="left", parse_math=False)
