@@ -31,3 +31,7 @@ def test_any_part_of_the_graph_package_registers_every_operation():
 
 def test_completion_sees_every_name():
     assert set(bp.__all__) <= set(dir(bp))
+
+
+def test_explain_needs_no_import_of_its_own():
+    assert "backpass.explain" in modules_after("import backpass; backpass.explain.trace")

@@ -103,6 +103,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("explain", "sklearn"):
+        return importlib.import_module(f"backpass.{name}")
     if name not in _LAZY:
         in_numpy = {each: f"NumPy's {each} works on traced values too." for each in OPERATIONS}
         raise no_attribute("backpass", name, in_numpy | FUNCTION_HABITS)

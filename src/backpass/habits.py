@@ -58,6 +58,8 @@ FUNCTION_HABITS = {
     **dict.fromkeys(["randn", "randn_like"], "Write bp.random_normal(shape)."),
 }
 
+NAMES_FOR_THE_RATE = ("lr", "learning_rate")
+
 
 def no_attribute(owner: str, name: str, habits: Mapping[str, str]) -> AttributeError:
     return AttributeError(f"{owner} has no attribute {name!r}. {habits.get(name, '')}".strip())

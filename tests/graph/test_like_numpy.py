@@ -78,7 +78,7 @@ EXPRESSIONS = [
     lambda x: (x > 1).any(1) ^ np.all(x > -1, 1) ^ np.any(x),
     lambda x: x.cumsum(1) + np.cumprod(x, -1) + np.cumsum(x).reshape(x.shape),
     lambda x: np.prod(x, (0, 2), keepdims=True) + x.prod(0) + x.prod(),
-    lambda x: (x > 0).cumsum(0),
+    lambda x: (x > 0).cumsum(0).round(),
     lambda x: np.concatenate([*np.split(x, 2, 1)[::-1], *np.split(x, [1, -1], -2)[::2]], 1),
     lambda x: np.moveaxis(x, 0, -1).mT.copy(),
     lambda x: np.flip(x) + np.flip(x, 1) + np.roll(x, 7) + np.roll(x, -2, 1) + np.roll(x, 5, 2),

@@ -90,6 +90,7 @@ def test_a_slice_of_a_sequential_shares_its_layers():
         (lambda: nn.Dense(2, 3).freeze("wieght"), "There are: weight, bias"),
         (lambda: nn.Dense(2, 3).freeze(0), "A pattern is text"),
         (lambda: nn.Dense(2, 3).weight, "initialize"),
+        (lambda: setattr(nn.LayerNorm(2), "weight", np.ones(2)), "It has: gain, bias"),
         (lambda: nn.Dropout(1), "below 1"),
         (lambda: nn.LeakyReLU(-1), "slope"),
         (lambda: nn.Sequential(nn.ReLU), r"ReLU\(\)"),

@@ -111,6 +111,7 @@ def test_schedule_values(schedule, expected):
     [
         (lambda: optim.SGD(-1), "rate must be"),
         (lambda: optim.SGD(np.nan), "rate must be"),
+        (lambda: setattr(optim.SGD(), "lr", 1), "Set optimizer.rate"),
         (lambda: optim.SGD(momentum=1), "momentum"),
         (lambda: optim.SGD(nesterov=True), "needs a momentum"),
         (lambda: optim.SGD(spare="bias"), r"spare=\['bias'\]"),

@@ -57,3 +57,5 @@ def test_a_bad_chunk_is_refused_and_earlier_work_is_kept(data):
     np.testing.assert_array_equal(chunked.model.weight, first_only.model.weight)
     with pytest.raises(bp.DataError, match="no chunks"):
         chunked.train_chunks([])
+    with pytest.raises(bp.DataError, match="must be a pair"):
+        chunked.train_chunks((x, y))

@@ -67,6 +67,8 @@ def ceil(x: Array) -> Array:
 
 @operation("round", "rint")
 def round_to_even(x: Array) -> Array:
+    if x.dtype.kind != "f":
+        return x
     below = floor(x)
     is_odd = below != 2 * floor(below / 2)
     return where((x - below > 0.5) | ((x - below == 0.5) & is_odd), below + 1, below)

@@ -11,6 +11,7 @@ from backpass.graph.calls import custom_gradient
 from backpass.graph.elementwise import erf, exp, expm1, log1p, maximum, tanh, where
 from backpass.graph.functions import softmax
 from backpass.graph.tensor import Array
+from backpass.graph.trace import operation
 from backpass.nn.module import Module
 from backpass.settings import check_number
 
@@ -61,6 +62,7 @@ def gelu(x: Array) -> Array:
     return x * _normal_cdf(x)
 
 
+@operation()
 def silu(x: Array) -> Array:
     """x * sigmoid(x), also called swish."""
     return x * sigmoid(x)

@@ -103,9 +103,19 @@ class Module(Network):
             vars(self).pop(name, None)
             self._parameters[name] = value
         else:
+            if getattr(value, "ndim", 0) and name not in vars(self):
+                self._refuse_stray_weights(name)
             self._parameters.pop(name, None)
             object.__setattr__(self, name, value)
         Network.changed()
+
+    def _refuse_stray_weights(self, name: str) -> None:
+        """A built-in layer would never read them, as with PyTorch's `norm.weight = w`."""
+        if self._parameters and type(self).__module__.startswith("backpass.nn."):
+            raise SettingError(
+                f"{type(self).__name__} has no parameter {name!r}. It has: "
+                f"{', '.join(self._parameters)}."
+            )
 
     def __delattr__(self, name: str) -> None:
         if self._parameters.pop(name, None) is None:

@@ -12,6 +12,7 @@ from backpass.graph.elementwise import astype, clip, maximum, sign, sqrt
 from backpass.graph.parameter import matches
 from backpass.graph.tensor import Array
 from backpass.graph.trace import setting
+from backpass.habits import NAMES_FOR_THE_RATE
 from backpass.optim.schedules import Schedule
 from backpass.settings import check_number
 
@@ -45,6 +46,11 @@ class Optimizer(ABC):
 
     def __post_init__(self) -> None:
         self.check()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in NAMES_FOR_THE_RATE:  # Nothing would read it.
+            raise SettingError(f"An optimizer has no {name}. Set optimizer.rate.")
+        super().__setattr__(name, value)
 
     def check(self) -> None:
         """Raise `SettingError` for a setting out of range."""

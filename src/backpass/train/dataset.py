@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -100,9 +100,12 @@ class Dataset:
 
 
 def _named(values: Any, name: str) -> dict[str, Any]:
-    if isinstance(values, dict):
+    if isinstance(values, Iterable) and not (
+        isinstance(values, Sequence) or hasattr(values, "__array__")
+    ):
         raise DataError(
-            f"{name} is a dict. Give several arrays as a tuple, such as (first, second)."
+            f"{name} is a {type(values).__name__}, but must be a dense array with a row for each "
+            "sample. Give several arrays as a tuple, and a stream of batches to train_chunks."
         )
     if isinstance(values, tuple) and all(hasattr(each, "shape") and each.shape for each in values):
         return {f"{name}[{position}]": each for position, each in enumerate(values)}

@@ -42,6 +42,10 @@ class Objective:
             result = model_loss(self.model, self.loss, x, y[0] if len(y) == 1 else tuple(y))
         else:
             raise DataError("y is missing: the loss needs targets. Call train(x, y).")
+        if isinstance(result, tuple | list | dict):
+            raise ShapeError(
+                f"A loss must return one array, not a {type(result).__name__}. Add its parts up."
+            )
         (losses,) = promote([result], FLOATS)
         rows = batch[0].shape[0]
         if losses.shape == ():

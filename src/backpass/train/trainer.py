@@ -168,10 +168,7 @@ class Trainer(Stepper):
         saver = None if checkpoint is None else ChunksCheckpoint(_as_checkpoints(checkpoint), self)
         engine, kind, total, rows = None, None, 0.0, 0
         try:
-            for x, y in chunks:
-                data = shard_of(self.ranks, x, y, None, self.model.dtype)
-                data.check_finite()
-                data = self._arranged(data)
+            for data in map(self._chunk, chunks):
                 is_done = saver is not None and saver.is_done(data)
                 if engine and data.kind == kind and self._capacity(data) <= engine.capacity:
                     engine.step.trace.run_checks(engine.step.batch, data.arrays)
@@ -228,6 +225,13 @@ class Trainer(Stepper):
         self._known_finite = [weakref.ref(array) for array in data.arrays]
         data, held_out = hold_out(data, validation, dtype, self.seed, self.ranks)
         return self._arranged(data), held_out
+
+    def _chunk(self, pair: Any) -> Dataset:
+        if not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise DataError("Each chunk must be a pair (x, y), as in train_chunks([(x, y), ...]).")
+        data = shard_of(self.ranks, pair[0], pair[1], None, self.model.dtype)
+        data.check_finite()
+        return self._arranged(data)
 
     def _arranged(self, data: Dataset) -> Dataset:
         if self.truncate is not None:
