@@ -172,3 +172,12 @@ def test_dicts_and_lists_of_them_are_read_as_a_frame_is():
         read_table({"a": [1, 2], "b": [1]})
     with pytest.raises(DataError, match=r"iloc\[\[0\]\]"):
         read_table(frame.iloc[0])
+
+
+def test_a_frame_of_one_type_of_number_is_read_like_any_other(learn):
+    frame = pd.DataFrame({"id": [1.0, 2, 3, 4, 5], "a": [0.5, 2, np.nan, 1, 7], "one": 1.0})
+    frame = frame.assign(b=[4.0, 3, 9, 9, 8], y=[0.0, 1, 0, 1, 0])
+    alike, mixed = learn(frame), learn(frame.astype({"b": int}))
+    assert alike.schema == mixed.schema
+    assert [feature.name for feature in alike.schema.number_features] == ["a", "b"]
+    assert alike.schema.encode(read_table(frame[["b", "a"]][:1])).numbers.tolist() == [[0.5, 4]]

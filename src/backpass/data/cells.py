@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import polars as pl
 
 GAP_WORDS = (
@@ -25,7 +26,15 @@ def are_finite(values: pl.Series) -> bool:
     return math.isfinite(values.sum())
 
 
+def are_plain(text: pl.Series, dtype: type[pl.DataType] = pl.Float64) -> bool:
+    """Whether a cast reads every filled cell as a finite number. Any pattern takes far longer."""
+    values = text.cast(dtype, strict=False)
+    return values.null_count() == text.null_count() and are_finite(values)
+
+
 def spread(cells: pl.Series, count: int = 500) -> pl.Series:
     """About `count` filled cells from all over a column."""
     filled = cells.drop_nulls() if cells.has_nulls() else cells
-    return filled.gather_every(len(filled) // count) if len(filled) >= 2 * count else filled
+    step = max(len(filled) // count, 1)
+    # Indexing by a series skips the query engine, whose start costs more than this work does.
+    return filled[pl.Series(np.arange(0, len(filled), step, dtype=np.uint32))]

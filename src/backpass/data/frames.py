@@ -125,14 +125,16 @@ def _from_pandas(frame: Any) -> Table:
     _check_shape(frame.shape, FRAME)
     labels = frame.columns.tolist()
     names = distinct_names([str(label) for label in labels])
+    named = labels != list(range(len(labels)))
+    dtype, *others = set(frame.dtypes.tolist())
+    if not others and isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+        return replace(
+            _from_array(frame.to_numpy(), FRAME), names=names, origin="frame", named=named
+        )
     columns = dict(zip(names, (column for _, column in frame.items()), strict=True))
-    return _table(
-        FRAME,
-        names,
-        map(_from_pandas_column, columns.values()),
-        named=labels != list(range(len(labels))),
-        categorical=frozenset(name for name in names if hasattr(columns[name].dtype, "categories")),
-    )
+    categorical = frozenset(name for name in names if hasattr(columns[name].dtype, "categories"))
+    cells = map(_from_pandas_column, columns.values())
+    return _table(FRAME, names, cells, named=named, categorical=categorical)
 
 
 def _from_pandas_column(column: Any) -> pl.Series:

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from backpass.data.categories import GAP, case_matters, tally
-from backpass.data.cells import GAP_WORDS, is_gap_word, spread
+from backpass.data.cells import GAP_WORDS, are_plain, is_gap_word, spread
 from backpass.data.columns import (
     CategoryColumn,
     Column,
@@ -50,7 +50,7 @@ def holds_dates(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return cells.dtype.is_temporal()
     text = spread(cells)
-    if not text.str.contains(r"[0-9][-/:, ]+[0-9A-Za-z]|[0-9]\.\s*\w+\.").any():
+    if are_plain(text) or not text.str.contains(r"[0-9][-/:, ]+[0-9A-Za-z]|[0-9]\.\s*\w+\.").any():
         return False
     text = text.str.strip_chars()
     text = text.filter(~is_gap_word(text))
@@ -66,7 +66,8 @@ def has_leading_zeros(cells: pl.Series, values: pl.Series) -> bool:
 
 
 def is_whole(values: pl.Series) -> bool:
-    return all((part == part.floor()).all() for part in (values.head(100), values))
+    parts = (part.to_numpy() for part in (values.head(100), values))
+    return not any((np.floor(part) < part).any() for part in parts)
 
 
 def as_numbers(
@@ -118,6 +119,8 @@ def with_gaps_told(column: NumberColumn, gaps: int) -> NumberColumn:
 
 
 def _is_mostly_words(sample: pl.Series) -> bool:
+    if are_plain(sample):
+        return False
     if not sample.str.contains(r"\d").any():
         return not is_gap_word(sample.str.strip_chars()).all()
     reading = best_reading(sample)

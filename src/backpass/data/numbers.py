@@ -1,5 +1,6 @@
 """Read numbers as people write them: 1,5 and 1.234,5 and 12% and $40."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -7,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import polars as pl
 
-from backpass.data.cells import are_finite, is_gap_word, spread, tidy
+from backpass.data.cells import are_finite, are_plain, is_gap_word, spread, tidy
 from backpass.data.table import Table
 from backpass.data.wording import option, quote
 from backpass.errors import SettingError
@@ -24,6 +25,7 @@ PARTS = (
 NEVER_A_NUMBER = r"^[A-Za-z]{3}|[0-9][-/:][0-9]"
 # With exactly three digits after its only mark, a number reads both ways.
 EITHER_WAY = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}(?:[^0-9.,eE][^.,]*)?$"
+PROVES_A_POINT = re.compile(r"-?(0\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,}))")
 
 _MARKS_BY_TABLE: WeakKeyDictionary[Table, set[str]] = WeakKeyDictionary()
 
@@ -160,6 +162,10 @@ def settle_decimal(table: Table, name: str, reading: Reading, given: str | None)
     if cells.dtype != pl.String:
         return given
     numbers = cells.filter(reading.values.is_not_null()) if reading.values.has_nulls() else cells
+    if any(map(PROVES_A_POINT.fullmatch, numbers.head(10).to_list())):
+        return reading.decimal
+    if are_plain(numbers, pl.Int64):
+        return given
     if shown_mark(numbers.head(200)) is not None:
         return reading.decimal
     if not numbers.str.contains_any(list(OTHER_MARK)).any():

@@ -77,11 +77,12 @@ class Schema:
         targets = table.find_all(target)
         training = None if rows is None else np.arange(len(table))[np.asarray(rows)]
         inference = Inference(table, training, decimal, date_order)
+        is_matrix = table.origin == "array" and isinstance(table.cells, np.ndarray)
 
         def decide(name: str) -> Column:
             if name in targets:
                 return UnusedColumn(name, "the target", is_target=True)
-            if isinstance(table.cells, np.ndarray) and told.get(name, "numeric") == "numeric":
+            if is_matrix and told.get(name, "numeric") == "numeric":
                 return NumberColumn(name, "numbers")
             return inference.decide(name, told.get(name))
 
@@ -157,11 +158,16 @@ class Schema:
         for position, column in enumerate(self.category_columns):
             codes[:, position] = column.read(table, matches[column.name])
 
-        has_dates = any(isinstance(column, DateColumn) for column in self.columns)
-        if isinstance(table.cells, np.ndarray) and not has_dates:
+        if isinstance(table.cells, np.ndarray) and self._takes_numbers_as_they_are:
             names = [matches[feature.column] for feature in self.number_features]
             return Encoded(_numbers_of_array(table, table.cells, names), codes)
         return Encoded(self._numbers(table, matches, date_order, decimal), codes)
+
+    @cached_property
+    def _takes_numbers_as_they_are(self) -> bool:
+        return not any(
+            isinstance(x, DateColumn) or getattr(x, "unit", "") == "%" for x in self.columns
+        )
 
     def _numbers(
         self, table: Table, matches: dict[str, str], date_order: str | None, decimal: str | None
@@ -220,7 +226,7 @@ def _with_shared_mark(columns: list[Column]) -> tuple[Column, ...]:
 
 
 def _numbers_of_array(table: Table, array: NDArray[Any], names: list[str]) -> NDArray[np.float64]:
-    if len(names) < array.shape[1]:
+    if names != list(table.names):
         array = array[:, [table.positions[name] for name in names]]
     if (has_infinity := np.isinf(array).any(axis=0)).any():
         name = names[int(has_infinity.argmax())]

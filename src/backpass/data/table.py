@@ -36,7 +36,7 @@ class Table:
     """What messages call the table."""
     names: tuple[str, ...]
     cells: pl.DataFrame | NDArray[Any]
-    """A frame, in which a file's cells are still text, or a 2-D array of numbers.
+    """A frame, in which a file's cells are still text, or a 2-D array of numbers of one type.
 
     The frame does not carry `names`, as Polars would take one such as `*` for a pattern.
     """
@@ -74,7 +74,10 @@ class Table:
     def is_blank(self, name: str) -> bool:
         """Whether no cell of the column holds anything."""
         cells = self.column(name)
-        return not (holds_something(cells.head(100)).any() or holds_something(cells).any())
+        if cells.dtype != pl.String:
+            return not cells.count()
+        starts_filled = any(cell and cell.strip() for cell in cells.head(10).to_list())
+        return not (starts_filled or holds_something(cells).any())
 
     def counts(self, name: str) -> pl.DataFrame | None:
         """If this is a sample, how often each cell of the column comes in the whole."""

@@ -54,6 +54,10 @@ def ramps_of(scaled: NDArray, weights: NDArray, most: int) -> tuple[NDArray, NDA
     return (knots[:-1] + knots[1:]) / 2, 2 / np.diff(knots)
 
 
+def _deviation(column: NDArray, centre: float, weights: NDArray) -> float:
+    return root_mean_square(np.nan_to_num(column - centre), weights / weights.sum())
+
+
 class Scaling(Module):
     """Distance from the median in units of the spread, squashed so that no outlier dominates.
 
@@ -66,9 +70,8 @@ class Scaling(Module):
         centres, spreads = [], []
         for column in numbers.T:
             low, centre, high = quantiles(column, weights, np.array([0.1, 0.5, 0.9]))
-            deviation = root_mean_square(np.nan_to_num(column - centre), weights / weights.sum())
             centres.append(centre)
-            spreads.append((high - low) / 2.5 or 2 * deviation or np.inf)
+            spreads.append((high - low) / 2.5 or 2 * _deviation(column, centre, weights) or np.inf)
         self.centre, self.spread = frozen(centres), frozen(spreads)
 
     def forward(self, numbers: Array) -> Array:
@@ -190,11 +193,13 @@ class Features(Module):
 
     def _fit_numbers(self, numbers: NDArray, weights: NDArray, ramps: int, pca: Any) -> None:
         assert self.scaling is not None
-        (scaled,) = evaluate(self.scaling, [numbers])
+        self.numbers = self.width = numbers.shape[1]
+        if ramps or pca is not None:
+            (scaled,) = evaluate(self.scaling, [numbers])
         if pca is not None:
             self.projection = Projection(scaled.astype(np.float64), weights, pca)
             (scaled,) = evaluate(self.projection, [scaled])
-        self.numbers = self.width = scaled.shape[1]
+            self.numbers = self.width = scaled.shape[1]
         if ramps and len((found := Ramps(scaled, weights, ramps)).source):
             self.ramps = found
             self.width += len(found.source)
