@@ -84,8 +84,9 @@ def test_another_network_may_supply_targets_behind_stop_gradient(linear, x):
 @pytest.mark.parametrize("dtype", [np.int64, np.float32])
 def test_a_number_that_an_embedding_lacks_is_named(dtype):
     trainer = bp.Trainer(nn.Embedding(5, 1), losses.quadratic)
-    with pytest.raises(bp.IndexRangeError, match=r"Index 7\b.* from 0 to 4"):
-        trainer.train(np.array([1, 7, 2], dtype), np.ones(3))
+    for use in (trainer.train, trainer.evaluate, lambda x, _: trainer.model(x)):
+        with pytest.raises(bp.IndexRangeError, match=r"Index 7\b.* from 0 to 4"):
+            use(np.array([1, 7, 2], dtype), np.ones(3))
 
 
 @pytest.mark.parametrize(
