@@ -128,3 +128,10 @@ def test_going_on_learns_the_new_rows_and_spares_the_scored_model(images):
 def test_whole_numbers_that_would_be_read_as_black_are_refused(image_model, dtype, brightest):
     with pytest.raises(bp.DataError, match="nearly black"):
         image_model.predict((np.eye(12) * brightest).astype(dtype)[None])
+
+
+def test_a_model_of_sounds_is_pruned(sound_model, sounds, tmp_path):
+    pruned = bp.explain.prune(sound_model, sounds, keep=0.25)
+    bp.save(pruned.model, tmp_path / "smaller")
+    assert pruned.after.weights < pruned.before.weights / 10
+    assert bp.load(tmp_path / "smaller").evaluate(sounds)["accuracy"] == 1

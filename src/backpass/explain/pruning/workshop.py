@@ -18,6 +18,8 @@ from backpass.optim.optimizer import State
 from backpass.train.trainer import Trainer
 
 _STEPS = 2000
+_STEPS_FOR_MEDIA = 300
+"""Their recipes train from nothing in about twice as many."""
 _FEWEST_PASSES = 2
 
 
@@ -66,7 +68,8 @@ class Workshop:
         self.features, self.targets = self.body.prepared(lessons[0]), lessons[1]
         self._judges = [(judge, self.body.prepared(judge.inputs)) for judge in judges]
         self.weights = [each for each in self.body.parameters().values() if each.trainable]
-        self._retrainings = 0
+        is_media = judges[0].fitted is not None and not judges[0].columns
+        self._steps, self._retrainings = _STEPS_FOR_MEDIA if is_media else _STEPS, 0
 
     def scores(self) -> NDArray:
         return np.array([score(judge, self.body(*features)) for judge, features in self._judges])
@@ -82,7 +85,7 @@ class Workshop:
     def retrain(self, effort: int = 1) -> None:
         rows = len(self.targets)
         batch = min(32 if rows < 4000 else 128, rows)
-        epochs = effort * max(_FEWEST_PASSES, round(_STEPS / math.ceil(rows / batch)))
+        epochs = effort * max(_FEWEST_PASSES, round(self._steps / math.ceil(rows / batch)))
         schedule = optim.linear_decay(epochs * math.ceil(rows / batch))
         rate = min(0.02, 1 / math.sqrt(sum(each.value.size for each in self.weights)))
         optimizer = _KeepZeros(rate, schedule=schedule, weight_decay=0.01)
