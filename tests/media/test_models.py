@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import backpass as bp
+from backpass import explain
 from backpass.tasks.image.recipes import IntensityStatistics
 from backpass.tasks.media.embedder import score_pairs
 from backpass.tasks.media.problem import MediaProblem
@@ -91,7 +92,7 @@ def test_an_embedding_verifies_identities_that_it_never_saw(rng, tmp_path):
     assert np.linalg.norm(model.predict(x), axis=1) == pytest.approx(1, abs=1e-5)
     assert model.evaluate(x[100:], y[100:])["auc"] > 0.95
     rate = model.evaluate(x[100:], y[100:])["equal_error_rate"]
-    assert f"{rate:.2%}" in bp.explain.report(model, x[100:], y[100:]).html
+    assert f"{rate:.2%}" in explain.report(model, x[100:], y[100:]).html
     assert np.mean(model.verify(x[100:101], x[100:]) == (y[100:] == 20)) >= 0.75
     assert bp.adapt(model, x[100:], y[100:]).evaluate(x[100:], y[100:])["auc"] > 0.95
 
@@ -131,7 +132,7 @@ def test_whole_numbers_that_would_be_read_as_black_are_refused(image_model, dtyp
 
 
 def test_a_model_of_sounds_is_pruned(sound_model, sounds, tmp_path):
-    pruned = bp.explain.prune(sound_model, sounds, keep=0.25)
+    pruned = explain.prune(sound_model, sounds, keep=0.25)
     bp.save(pruned.model, tmp_path / "smaller")
     assert pruned.after.weights < pruned.before.weights / 10
     assert bp.load(tmp_path / "smaller").evaluate(sounds)["accuracy"] == 1
