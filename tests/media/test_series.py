@@ -1,6 +1,7 @@
 import datetime
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -155,3 +156,15 @@ def test_working_days_skip_the_weekend_and_count_a_holiday(rng):
     ]
     forecast = problem.fit(np.arange(59)).predict_columns(frame)
     assert forecast["day"].tolist() == ["2024-03-22", "2024-03-25"]
+
+
+@pytest.mark.parametrize("dates", [pd.date_range, pd.period_range])
+def test_a_pandas_index_of_dates_orders_the_rows(dates):
+    latest_first = pd.Series(np.arange(60.0), dates("2024-01-01", periods=60, freq="D"))[::-1]
+    forecast = bp.fit_series(latest_first, 2, epochs=5).predict_columns(latest_first)
+    assert forecast["time"].tolist() == ["2024-03-01", "2024-03-02"]
+    assert forecast["prediction"] == pytest.approx([60, 61], abs=0.2)
+
+
+def test_numbered_weeks_get_no_calendar():
+    assert Calendar.of(np.arange(202401.0, 202440)) is None

@@ -29,6 +29,7 @@ MOST_WINDOW = 2048
 JUMP = 1.5
 """Rows are missing where a step in time is this many times the usual one."""
 _MOST_STEPS_A_ROW = 10
+_INDEXES_OF_DATES = ("datetime64", "datetime", "date", "period")
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,7 +239,12 @@ class SeriesEncoder:
 
 
 def as_columns(source: Any) -> Any:
-    """A plain run of numbers is a table of one column."""
+    """A plain run of numbers is a table of one column, and a pandas index of dates is a column."""
+    if getattr(getattr(source, "index", None), "inferred_type", None) in _INDEXES_OF_DATES:
+        dated = source.to_timestamp() if source.index.inferred_type == "period" else source
+        frame = dated.to_frame() if dated.ndim == 1 else dated
+        name = frame.index.name or "time"
+        return frame if name in frame.columns else frame.reset_index(names=name)
     if isinstance(source, str | os.PathLike | Table) or hasattr(source, "columns"):
         return source
     is_flat = hasattr(source, "shape") and len(source.shape) == 1

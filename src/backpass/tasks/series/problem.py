@@ -81,7 +81,7 @@ class SeriesProblem:
         rows = self.series.end
         if rows < FEWEST_ROWS:
             raise DataError(
-                f"{table.source} has {rows} rows of history, and {FEWEST_ROWS} are needed."
+                f"{table.source} has {counted(rows, 'row')} of history, and {FEWEST_ROWS} are needed."
             )
         self.encoder = replace(encoder, window=settings.window or min(USUAL_WINDOW, rows // 5))
         columns = {column.name: column for column in encoder.schema.columns}

@@ -12,7 +12,9 @@ from backpass.graph.tensor import NDArray
 
 _MOST_MISSING = 0.1
 """With a larger share of steps missing, rows are taken to be irregular by nature."""
-_ROWS_TO_KNOW_WEEKDAYS = 14
+_ROWS_TO_KNOW_DATE_CODES = (190_001, 21_001_231)
+"""Numbers such as 202412 and 20241231 jump at the end of a year, though no row is missing."""
+_WEEKDAYS = 14
 _LEEWAY = 0.05
 """A time may be off by this share of a step, as a day is when the clocks change."""
 _WEEKDAYS = np.array(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"])
@@ -100,7 +102,8 @@ def _candidates(times: NDArray) -> list[Calendar]:
         return float(np.quantile(np.diff(values).astype(np.float64), 0.5, method="lower"))
 
     if times.dtype.kind != "M":
-        return [Calendar("number", usual_step(times))]
+        are_codes = _DATE_CODES[0] <= times[0] <= times[-1] <= _DATE_CODES[1]
+        return [] if are_codes else [Calendar("number", usual_step(times))]
     months = usual_step(times.astype(_MONTH))
     found = [Calendar(unit, months) for unit in ("month", "month end") if months]
     found.append(Calendar("microsecond", usual_step(times)))
