@@ -68,6 +68,9 @@ class _Fusion:
                 and (replaces is None or _updates_in_place(host, replaces))
                 and not self._waits_for(needs - {host}, host)
             ):
+                for sibling in hosts:
+                    if replaces is None and self._absorb(sibling, host, item):
+                        needs.remove(sibling)
                 self._merge(item, host)
                 item = host
                 break
@@ -76,6 +79,26 @@ class _Fusion:
             self._writers[buffer].append(item)
         for buffer in read:
             self._readers[buffer].add(item)
+
+    def _absorb(self, sibling: Kernel, host: Kernel, reader: Kernel) -> bool:
+        """Merge another kernel that feeds `reader`, as Adam's two averages feed its update."""
+        if (
+            sibling is host
+            or host.reduction
+            or not (self._fits(sibling, host) and self._fits(reader, sibling))
+            or any(sibling in needs for needs in self.needs.values())
+            or self._waits_for([sibling], host)
+        ):
+            return False
+        self.needs[host] |= self.needs.pop(sibling)
+        for access in sibling.writes():
+            writers = self._writers[access.buffer]
+            writers[:] = [host if writer is sibling else writer for writer in writers]
+        for access in sibling.reads():
+            self._readers[access.buffer].discard(sibling)
+            self._readers[access.buffer].add(host)
+        self._merge(sibling, host)
+        return True
 
     def in_order(self) -> list[Work]:
         """As written, except that what a kernel has come to need is moved ahead of it."""

@@ -231,14 +231,14 @@ class _Search:
 def _traffic(buffer: Buffer, writers: set[tuple[int, int]], readers: set[tuple[int, int]]) -> float:
     """Writers and readers are pairs of who touches the buffer, and how many times a step."""
     worst = 0.0
+    # What no longer fits the writer's cache comes from farther off, whoever reads it.
+    held = min(_lines(buffer), 2 * costs.CACHE / costs.CACHE_LINE)
     # Scalars share one cache line, which crosses anyway.
     waiting = _HANDOVER if buffer.extents else _HANDOVER / 10
     for writer, writes in writers:
         for reader, reads in writers | readers:
             if share := _crossing_share(writer, reader):
-                worst = max(
-                    worst, waiting * min(writes, reads) + share * _lines(buffer) * _LINE_CROSSING
-                )
+                worst = max(worst, waiting * min(writes, reads) + share * held * _LINE_CROSSING)
     private = buffer.place is None and not worst
     if (
         not private

@@ -6,12 +6,14 @@ so this builder keeps values in SSA form and never writes the same instruction t
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
 _FLOAT_SUFFIXES = {"float": "f32", "double": "f64", "ptr": "p0"}
+_VALUE_NAME = re.compile(r"%v\d+")
 
 
 class Type(NamedTuple):
@@ -220,6 +222,22 @@ class Builder:
         outer = dict(self._known)
         yield
         self._known = outer
+
+    def interleave(self, bodies: Sequence[Callable[[], None]]) -> None:
+        """Write the instructions of several bodies in turns. None may store or branch.
+
+        A processor looks only so far ahead, so it overlaps long chains only if they lie together.
+        """
+        start, turns = len(self._lines), dict[str, int]()
+        for body in bodies:
+            first, turn = len(self._lines), 0
+            body()
+            for line in self._lines[first:]:
+                name, *operands = _VALUE_NAME.findall(line)
+                turn = turns[name] = max(turn + 1, *(turns.get(each, 0) for each in operands), 0)
+        self._lines[start:] = sorted(
+            self._lines[start:], key=lambda line: turns[line.split(None, 1)[0]]
+        )
 
     def call_text(self, result: Type, function: str | Value, arguments: Sequence[Value]) -> str:
         if isinstance(function, str) and function.startswith("llvm."):

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from backpass.compiler import costs
 from backpass.compiler.cpu import operations
-from backpass.compiler.cpu.builder import Carried, Integer, Type, Value, larger
+from backpass.compiler.cpu.builder import Carried, Integer, Type, Value, larger, smaller
 from backpass.compiler.cpu.expressions import Frame, Point, Position, writes_into_padding
 from backpass.compiler.cpu.prefetch import Trickle
 from backpass.compiler.cpu.shuffles import fold_lanes
 from backpass.compiler.cpu.spans import Span
-from backpass.compiler.cpu.tiling import choose_tile, stores_inline
+from backpass.compiler.cpu.tiling import choose_tile, interleaving, stores_inline
 from backpass.compiler.kernel import PART, Access, Kernel, loads_in
 from backpass.compiler.plan import Plan
 
@@ -140,7 +140,7 @@ class LoopNest:
 
     def _block(self, block: _Block) -> None:
         if self.kernel.term is None:
-            self._store(self._point(block, 0, 0, {}))
+            self._store([(self._point(block, 0, 0, {}), None)])
             return
         if self.trickle:
             outputs = math.prod(max(span.lengths) for span in self.spans[: self.kernel.rank])
@@ -149,16 +149,21 @@ class LoopNest:
         if self.kernel.inner is not None:
             self._store_folded(block, totals)
         elif stores_inline(len(totals), costs.store_cycles_a_vector(self.kernel)):
-            for (row, column), total in totals.items():
-                self._store(self._point(block, row, column, {}), total)
+            cells = [(self._point(block, *cell, {}), total) for cell, total in totals.items()]
+            size = interleaving(self.store_exprs, len(cells))
+            for start in range(0, len(cells), size):
+                self._store(cells[start : start + size])
         else:
             self._store_in_a_loop(block, totals)
 
-    def _store(self, point: Point, result: Value | None = None) -> None:
-        point.result = result
-        point.evaluate(self.store_exprs)
-        for store in self.kernel.stores:
-            point.store(store)
+    def _store(self, cells: Sequence[tuple[Point, Value | None]]) -> None:
+        """Run the stores at some points, each with the result of its reduction."""
+        for point, result in cells:
+            point.result = result
+        self.builder.interleave([functools.partial(p.evaluate, self.store_exprs) for p, _ in cells])
+        for point, _ in cells:
+            for store in self.kernel.stores:
+                point.store(store)
 
     def _store_in_a_loop(self, block: _Block, totals: dict[tuple[int, int], Value]) -> None:
         """Park the tile in memory, so that long store code is written once and not for each."""
@@ -170,19 +175,30 @@ class LoopNest:
         self._load_scalars()
         whole = block.columns - (block.valid is not None)
 
-        def one(row: Integer, column: Integer, valid: Integer | None) -> None:
+        def cell(
+            row: Integer, column: Integer, valid: Integer | None = None
+        ) -> tuple[Point, Value]:
             parked = self.scratch.offset(str(type), row * block.columns + column)
-            self._store(
-                self._point(self._cell(block, row, column, valid), 0, 0, {}),
-                self.builder.load(type, parked, 4),
-            )
+            point = self._point(self._cell(block, row, column, valid), 0, 0, {})
+            return point, self.builder.load(type, parked, 4)
 
         def one_row(row: Integer, _: Carried) -> None:
-            self.builder.loop(0, whole, 1, lambda column, _: one(row, column, None))
-            if block.valid is not None:
-                one(row, whole, block.valid)
+            self.builder.loop(0, whole, 1, lambda column, _: self._store([cell(row, column)]))
 
-        self.builder.loop(0, block.rows, 1, one_row)
+        def several(first: Integer, _: Carried) -> None:
+            # The last cell may come twice, which is harmless as all load before any stores.
+            numbers = [smaller(first + each, count - 1) for each in range(size)]
+            self._store([cell(n // whole, n - n // whole * whole) for n in numbers])
+
+        count = block.rows * whole
+        if (size := interleaving(self.store_exprs, count)) > 1:
+            self.builder.loop(0, count, size, several)
+        else:
+            self.builder.loop(0, block.rows, 1, one_row)
+        if block.valid is not None:
+            self.builder.loop(
+                0, block.rows, 1, lambda row, _: self._store([cell(row, whole, block.valid)])
+            )
 
     def _store_folded(self, block: _Block, totals: dict[tuple[int, int], Value]) -> None:
         """Fold each accumulator's lanes to one number, and store each row's numbers as a vector."""

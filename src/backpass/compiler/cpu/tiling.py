@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from backpass.compiler import costs
-from backpass.compiler.kernel import Access, Kernel, loads_in
+from backpass.compiler.kernel import Access, Expr, Kernel, loads_in
 
 SCRATCH_BYTES = 2048
 MOST_TILE_ROWS = 16
@@ -36,6 +36,13 @@ class Tile:
 
 def stores_inline(accumulators: int, store_cycles: float) -> bool:
     return accumulators <= 2 or accumulators * store_cycles <= _MOST_INLINE_CYCLES
+
+
+def interleaving(exprs: Sequence[Expr], cells: int) -> int:
+    """How many cells to finish at once. Only polynomials, as in exp, make chains that need it."""
+    if not any(costs.op_cycles(expr.op) > costs.op_cycles("sqrt") for expr in exprs):
+        return 1
+    return min((4, 3, 5), key=lambda size: -cells % size) if cells > 2 else max(cells, 1)
 
 
 def choose_tile(
