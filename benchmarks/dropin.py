@@ -6,7 +6,6 @@ import importlib
 import math
 import tempfile
 import time
-import timeit
 import warnings
 from typing import Any
 
@@ -61,18 +60,6 @@ def fit(module: str, table: str, options: dict[str, Any]) -> Record:
     return {"seconds": seconds, "epochs": model.n_iter_, "score": model.score(x_test, y_test)}
 
 
-def calls(module: str, table: str) -> dict[str, float]:
-    """The seconds of each short call, once its code is loaded."""
-    x, y, _, _ = _load(table)
-    model = _model(module, table, {"max_iter": 1}).fit(x, y)
-    jobs = {}
-    for rows in (32, 1000):
-        jobs[f"partial_fit, {rows:,}"] = functools.partial(model.partial_fit, x[:rows], y[:rows])
-    for rows in (1, 1000, len(x)):
-        jobs[f"predict, {rows:,}"] = functools.partial(model.predict, x[:rows])
-    return {name: min(timeit.repeat(job, number=5, repeat=6)) / 5 for name, job in jobs.items()}
-
-
 def _race(table: str, options: dict[str, Any], cores: int, repeats: int) -> list[str]:
     """Cold and warm are each the first fit of a new process; then it fits again."""
 
@@ -102,23 +89,8 @@ def _race(table: str, options: dict[str, Any], cores: int, repeats: int) -> list
     ]
 
 
-def _print_calls(table: str, cores: int) -> None:
-    results = []
-    for module in (PEER, OURS):
-        with Worker(cores) as worker:
-            results.append(worker.call("benchmarks.dropin:calls", module, table))
-    peer, ours = results
-    print_table(
-        [f"Call and rows ({table})", "scikit-learn, µs", "backpass, µs", "Speed-up"],
-        (
-            [name, f"{1e6 * peer[name]:,.0f}", f"{1e6 * own:,.0f}", f"{peer[name] / own:.1f}x"]
-            for name, own in ours.items()
-        ),
-    )
-
-
 def main() -> None:
-    parts = ["default", "equal", "early", "lbfgs", "small", "calls"]
+    parts = ["default", "equal", "early", "lbfgs", "small"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--tables", nargs="+", choices=LARGE, default=LARGE)
@@ -132,9 +104,6 @@ def main() -> None:
         "lbfgs": {"solver": "lbfgs", "max_iter": arguments.epochs},
     }
     for part in arguments.parts:
-        if part == "calls":
-            _print_calls(arguments.tables[0], arguments.cores)
-            continue
         options = settings.get(part, {})
         tables = SMALL if part == "small" else arguments.tables
         print(f"Seconds to fit on {arguments.cores} cores, with {options or 'default settings'}")

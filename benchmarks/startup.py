@@ -9,10 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-import numpy as np
-import polars as pl
-
 from benchmarks.cases import STANDARD, Case
+from benchmarks.interfaces.inputs import frame
 from benchmarks.results import print_table
 from benchmarks.workers import ALL_CORES, Worker, environment, pinned_python
 
@@ -29,14 +27,6 @@ def import_seconds(cores: int) -> float:
     )
     command = [*pinned_python(cores), "-c", program]
     return float(subprocess.check_output(command, env=environment(cores, {})))
-
-
-def write_table(path: Path, rows: int) -> None:
-    rng = np.random.default_rng(0)
-    numbers = {f"x{column}": rng.normal(size=rows).round(3) for column in range(10)}
-    colour = rng.choice(["red", "green", "blue"], rows)
-    answer = np.where(numbers["x0"] > numbers["x1"], "yes", "no")
-    pl.DataFrame({**numbers, "colour": colour, "answer": answer}).write_csv(path)
 
 
 def command_seconds(cores: int, repeats: int) -> list[float]:
@@ -57,7 +47,7 @@ def command_seconds(cores: int, repeats: int) -> list[float]:
             return time.perf_counter() - start
 
         backpass = ["-m", "backpass.cli"]
-        write_table(Path(folder, "table.csv"), 1000)
+        frame(seed=0, rows=1000).to_csv(Path(folder, "table.csv"), index=False)
         seconds([*backpass, "train", "table.csv", "-o", "model.safetensors"])
         commands = [
             [*backpass, "--help"],
@@ -123,9 +113,8 @@ def main() -> None:
         empty, warm = zip(*(first_step_seconds(case, cores) for _ in range(repeats)), strict=True)
         rows.append(row(f"First step, empty cache: {case.name}", median(empty), 0.4, " s"))
         rows.append(row(f"First step, warm cache: {case.name}", median(warm), 0.05, " s"))
-    for case in STANDARD[
-        3:5
-    ]:  # Large enough to use threads, small enough to meet at barriers often.
+    # Large enough to use threads, small enough to meet at barriers often.
+    for case in STANDARD[3:5]:
         ratio = crowding(case, cores, repeats)
         rows.append(row(f"Four at once over four in sequence: {case.name}", ratio, 1.3, "x"))
     print_table(["Measure", "Median", "Goal"], rows)

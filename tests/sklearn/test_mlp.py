@@ -96,8 +96,8 @@ def test_a_large_table_trains_in_float32_and_predicts_in_float64():
     ours = make("classes", max_iter=3).fit(x, y)
     assert_same(public(ours), public(peer_of(ours).fit(x, y)), 1e-4)
     assert_array_equal(ours.coefs_[0], ours.coefs_[0].astype(np.float32))
-    in_parts = np.vstack([ours.predict_proba(part) for part in np.split(x, 2)])
-    assert_allclose(ours.predict_proba(x), in_parts, atol=1e-13)
+    compiled = ours.predict_proba(np.tile(x, (10, 1)))
+    assert_allclose(compiled, np.tile(ours.predict_proba(x), (10, 1)), atol=1e-13)
 
 
 @pytest.mark.parametrize("target", ["classes", "labels"])

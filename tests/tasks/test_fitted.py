@@ -81,6 +81,11 @@ def test_new_data_may_be_reordered_with_gaps_strangers_and_wild_values(frame, es
     np.testing.assert_array_equal(shares[2:], estimator.predict_proba(frame)[2:])
 
 
+def test_evaluate_warns_of_data_whose_every_label_is_new(frame, estimator):
+    with pytest.warns(UserWarning, match=r"none of this data's answers.*'cat'.*'even'"):
+        assert estimator.model_.evaluate(frame.assign(label="cat"))["accuracy"] == 0
+
+
 def test_evaluate_counts_strangers_as_wrong_and_skips_rows_with_no_answer(frame, estimator):
     labels = estimator.predict(frame).astype(object)
     labels[:6], labels[6:12] = "neither", None

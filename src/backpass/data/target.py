@@ -1,24 +1,19 @@
 """What a model predicts: classes or numbers, from one column or several."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from backpass.data.categories import (
-    GAP,
     UNKNOWN,
-    case_matters,
-    category_keys,
-    number_cells,
     tally,
 )
-from backpass.data.cells import GAP_WORDS
-from backpass.data.columns import NumberColumn, refuse_infinity
+from backpass.data.classes import ClassColumn, call_target, find_classes
+from backpass.data.columns import NumberColumn
 from backpass.data.frames import read_targets
 from backpass.data.infer import as_numbers, has_leading_zeros, holds_dates
 from backpass.data.numbers import best_reading, check_decimal
@@ -26,58 +21,10 @@ from backpass.data.saved import VERSION, column_to_json, columns_from_json, read
 from backpass.data.schema import Schema
 from backpass.data.table import Names, Table, is_saved_index
 from backpass.data.task import guess_task
-from backpass.data.wording import counted, option, quote, quote_all
+from backpass.data.wording import counted, option, quote
 from backpass.errors import DataError, SettingError
 
 TASKS = ("classes", "numbers")
-MOST_CLASSES = 10_000
-_LABEL_DTYPES = "object|str|bool|u?int(8|16|32|64)|float(32|64)"
-_MOST_PADDED_CHARACTERS = 1 << 26
-# Among words, NA may be North America, None a diagnosis, and - the opposite of +.
-NO_LABEL_WORDS = (GAP, "?", "n/a", "#n/a", "<na>", "nan", "null", "\\n")
-
-
-@dataclass(frozen=True)
-class ClassColumn:
-    """Its fields are saved in model files, like those in `columns.py`."""
-
-    kind: ClassVar[str] = "classes"
-    name: str
-    reason: str
-    classes: tuple[Any, ...]
-    dtype: str
-    keep_case: bool = False
-
-    @property
-    def labels(self) -> NDArray[Any]:
-        """The classes in order, spelled and typed as in training."""
-        return np.array(self.classes, dtype=self.dtype)
-
-    def is_valid(self) -> bool:
-        count, longest = len(self.classes), max(len(str(label)) for label in self.classes)
-        return (
-            2 <= count == len(set(self.classes)) <= MOST_CLASSES
-            and len(set(map(type, self.classes))) == 1
-            and re.fullmatch(_LABEL_DTYPES, self.dtype) is not None
-            and (self.dtype != "str" or count * longest <= _MOST_PADDED_CHARACTERS)
-            and len(self.labels) == count
-        )
-
-    def read(self, table: Table, name: str) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
-        """Each row's class, or UNKNOWN, and whether the row has a label at all."""
-        cells = table.column(name)
-        # As text of the training type, so that float32 0.1 is spelled the same on both sides.
-        known = pl.Series(self.labels.tolist() if self.labels.dtype.kind in "OU" else self.labels)
-        spellings = tuple(known.cast(pl.String).to_list())
-        labels = number_cells(cells, spellings, self.keep_case)
-        present = cells.is_not_null().to_numpy().copy()
-        if cells.dtype == pl.String:
-            if len(unknown := np.flatnonzero(labels == UNKNOWN)):
-                present[unknown] = ~category_keys(cells.gather(unknown)).is_in(GAP_WORDS).to_numpy()
-            # A blank matches a class such as NA, when a reader may have emptied that.
-            if any(label.strip().lower().rstrip(".") in GAP_WORDS for label in spellings):
-                present &= (cells.str.strip_chars() != GAP).fill_null(False).to_numpy()
-        return labels, present
 
 
 @dataclass(frozen=True)
@@ -240,17 +187,11 @@ def _as_one_task(
     return [_describe(table, column.name, "numbers", decimal) for column in columns]
 
 
-def _subject(table: Table, name: str) -> str:
-    if not table.named and len(table.names) == 1:
-        return f"The target {table.source}"
-    return f"The target {quote(name)} of {table.source}"
-
-
 def _describe(
     table: Table, name: str, task: str | None, decimal: str | None
 ) -> ClassColumn | NumberColumn:
     cells = table.column(name)
-    subject = _subject(table, name)
+    subject = call_target(table, name)
     if cells.dtype.is_nested() or cells.dtype == pl.Binary:
         raise DataError(f"{subject} has type {cells.dtype}. Give one class or number a row.")
     if task != "classes" and holds_dates(cells):
@@ -258,9 +199,9 @@ def _describe(
     if table.is_blank(name):
         raise DataError(f"{subject} is empty or NaN in every row.")
     if task == "classes":
-        return _classes(table, name, "", limit_rare=False)
+        return find_classes(table, name, "", limit_rare=False)
     if task is None and name in table.categorical:
-        return _classes(table, name, ", by its type", limit_rare=False)
+        return find_classes(table, name, ", by its type", limit_rare=False)
 
     remedy = "or pass --task classes (use bp.Classifier in Python)"
     is_flag = task == "numbers" and cells.dtype == pl.Boolean
@@ -270,7 +211,7 @@ def _describe(
         at_fault = reading.is_word if reading.words else cells.is_not_null()
         raise table.cell_error(name, at_fault, f"is not a plain number. Correct it, {remedy}.")
     if found is None:
-        return _classes(table, name, "", limit_rare=True)
+        return find_classes(table, name, "", limit_rare=True)
 
     column, values = found
     if not values.count():
@@ -278,50 +219,8 @@ def _describe(
     if task == "numbers":
         return column
     if has_leading_zeros(cells, values):
-        return _classes(table, name, ", as leading zeros mark codes", limit_rare=True)
+        return find_classes(table, name, ", as leading zeros mark codes", limit_rare=True)
     guess, why = guess_task(name, values)
     if guess == "classes":
-        return _classes(table, name, f", as {why} (--task numbers overrides)", limit_rare=False)
+        return find_classes(table, name, f", as {why} (--task numbers overrides)", limit_rare=False)
     return replace(column, reason=f"{column.reason}, as {why} (--task classes overrides)")
-
-
-def _classes(table: Table, name: str, why: str, limit_rare: bool) -> ClassColumn:
-    cells = table.column(name)
-    if cells.dtype.is_float():
-        refuse_infinity(table, name, cells)
-    if cells.dtype.is_temporal():
-        cells = cells.cast(pl.String)
-    keep_case = case_matters(cells)
-    found = tally(cells, keep_case, table.counts(name))
-
-    reading = best_reading(found["spelling"])
-    are_numbers = not reading.words and reading.units is None and reading.values.count() > 1
-    found = found.with_columns(order=reading.values if are_numbers else found["spelling"])
-    is_file = table.origin in ("text", "sheet")
-    # A folder called none, beside 1 and 2, was made on purpose.
-    has_gap_words = are_numbers and table.origin != "names"
-    no_label = GAP_WORDS if has_gap_words else NO_LABEL_WORDS if is_file else (GAP,)
-    found = found.filter(~pl.col("key").str.to_lowercase().is_in(no_label))
-    if is_file:
-        found = found.with_columns(pl.col(pl.String).str.strip_chars())
-    # Text in memory sorts as NumPy sorts it, which is the order scikit-learn's tools assume.
-    found = found.sort("order" if is_file else "spelling", "key")
-
-    subject = _subject(table, name)
-    rows = int(found["count"].sum())
-    if found.height < 2:
-        only = f"only one class, {quote(found['spelling'][0])}" if found.height else "no labels"
-        raise DataError(f"{subject} has {only}. Classifying needs at least two classes.")
-    if found.height > MOST_CLASSES or (limit_rare and found.height > max(20, rows / 2)):
-        raise DataError(
-            f"{subject} has {found.height:,} different values in {rows:,} rows: too many to be "
-            f"classes. Choose another column with {option('target')}."
-        )
-
-    classes = tuple(found["spelling"])
-    reason = f"{counted(len(classes), 'class', 'classes')} ({quote_all(classes)}){why}"
-    if (found["spellings"] > 1).any():
-        reason += "; spellings that differ in case or spacing count as one"
-    for label in found.filter(pl.col("key").is_in(["na", "none"]))["spelling"]:
-        reason += f"; {quote(label)} is taken as a class, so empty its cells if it means no answer"
-    return ClassColumn(name, reason, classes, found["spelling"].to_numpy().dtype.name, keep_case)

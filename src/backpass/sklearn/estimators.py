@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -29,36 +30,26 @@ from backpass.tasks.table.settings import TableSettings
 MOST_SPARSE_CELLS = 1 << 27
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class _TableEstimator(BaseEstimator):  # type: ignore[misc]
-    _task: str
-    feature_names_in_: NDArray
+    _task: ClassVar[str]
 
-    def __init__(
-        self,
-        *,
-        layers: Sequence[int] | None = None,
-        network: Module | Callable[[int, int], Module] | None = None,
-        loss: str | Loss | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        early_stopping: bool = True,
-        time_budget: float | None = None,
-        pca: float | None = None,
-        categorical: Names = None,
-        numeric: Names = None,
-        ignore: Names = None,
-        date_order: str | None = None,
-        decimal: str | None = None,
-        random_state: Any = 0,
-        progress: bool | None = None,
-    ) -> None:
-        self.layers, self.network, self.loss = layers, network, loss
-        self.epochs, self.batch_size, self.learning_rate = epochs, batch_size, learning_rate
-        self.early_stopping, self.time_budget, self.pca = early_stopping, time_budget, pca
-        self.categorical, self.numeric, self.ignore = categorical, numeric, ignore
-        self.date_order, self.decimal = date_order, decimal
-        self.random_state, self.progress = random_state, progress
+    layers: Sequence[int] | None = None
+    network: Module | Callable[[int, int], Module] | None = None
+    loss: str | Loss | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    early_stopping: bool = True
+    time_budget: float | None = None
+    pca: float | None = None
+    categorical: Names = None
+    numeric: Names = None
+    ignore: Names = None
+    date_order: str | None = None
+    decimal: str | None = None
+    random_state: Any = 0
+    progress: bool | None = None
 
     def fit(
         self,
@@ -113,8 +104,7 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         self.model_ = problem.fit(every_row(problem), seconds)
         self.decisions_ = [line.strip() for line in problem.describe()]
         self.n_features_in_ = len(table.names) - (len(target.names) if y is None else 0)
-        if hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
+        self.__dict__.pop("feature_names_in_", None)
         if table.named:
             names = [name for name in table.names if y is not None or name not in target.names]
             self.feature_names_in_ = np.array(names, dtype=object)
@@ -177,6 +167,7 @@ def _dense(values: Any) -> Any:
     return values.toarray()
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
     """Predicts classes from a raw table: numbers, categories, dates and gaps as they come.
 
@@ -207,34 +198,7 @@ class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
     _task = "classes"
     score = _TableEstimator.score  # Not the mixin's, which cannot read answers as `fit` does.
 
-    def __init__(
-        self,
-        *,
-        layers: Sequence[int] | None = None,
-        network: Module | Callable[[int, int], Module] | None = None,
-        loss: str | Loss | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        early_stopping: bool = True,
-        time_budget: float | None = None,
-        class_weight: str | Mapping[Any, float] | None = None,
-        pca: float | None = None,
-        categorical: Names = None,
-        numeric: Names = None,
-        ignore: Names = None,
-        date_order: str | None = None,
-        decimal: str | None = None,
-        random_state: Any = 0,
-        progress: bool | None = None,
-    ) -> None:
-        # scikit-learn finds an estimator's parameters in its own signature.
-        self.layers, self.network, self.loss = layers, network, loss
-        self.epochs, self.batch_size, self.learning_rate = epochs, batch_size, learning_rate
-        self.early_stopping, self.time_budget, self.pca = early_stopping, time_budget, pca
-        self.categorical, self.numeric, self.ignore = categorical, numeric, ignore
-        self.date_order, self.decimal, self.class_weight = date_order, decimal, class_weight
-        self.random_state, self.progress = random_state, progress
+    class_weight: str | Mapping[Any, float] | None = None
 
     @property
     def classes_(self) -> Any:

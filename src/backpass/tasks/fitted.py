@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 
 from backpass.data import EncodedTarget, Target
+from backpass.data.wording import quote_all
 from backpass.errors import DataError, ModelFileError, SettingError
 from backpass.formats.network import SavedNetwork, describe_network
 from backpass.formats.node_rules import require
@@ -159,6 +161,13 @@ class FittedModel:
                 tally += Tally.of(self.target, outputs[rows], truth.values[rows], self.baseline)
         if not tally.rows:
             raise DataError(_NO_ANSWERS)
+        if unseen.total() == tally.rows * len(self.target.names):
+            warnings.warn(
+                f"The model knows none of this data's answers ({quote_all(list(unseen))}). Its "
+                f"classes are {quote_all(self.target.classes[0].tolist())}. Check that the data "
+                "and the model go together.",
+                stacklevel=2,
+            )
         return tally.score().with_exceptions(missing, dict(unseen))
 
     def score(self, data: Any, y: Any = None, sample_weight: Any = None) -> float:

@@ -17,7 +17,7 @@ from backpass.train.ranks import current_ranks
 if TYPE_CHECKING:
     from backpass.nn.module import Module
     from backpass.tasks.fitted import FittedModel
-    from backpass.tasks.learning import Outcome
+    from backpass.tasks.plan import Outcome
 
 _current: ContextVar[Job] = ContextVar("job")
 

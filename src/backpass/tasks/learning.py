@@ -6,14 +6,13 @@ that an ensemble is validated on every row and yet learns from them all.
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from time import monotonic
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,13 +22,12 @@ from backpass.graph.indexing import iota
 from backpass.graph.tensor import Array, NDArray
 from backpass.graph.views import broadcast_to
 from backpass.nn.module import Module
-from backpass.optim import Optimizer
-from backpass.tasks.heads import Head, evaluate
+from backpass.tasks.heads import Head
 from backpass.tasks.job import Stage, current_job
-from backpass.tasks.splits import KEPT
-from backpass.train.checkpoints import State, labelled, with_label
+from backpass.tasks.judge import Judge
+from backpass.tasks.plan import Outcome, Plan, Rows, StreamedRows
+from backpass.train.checkpoints import State
 from backpass.train.dataset import Dataset
-from backpass.train.history import History
 from backpass.train.progress import ProgressBar
 from backpass.train.ranks import current_ranks
 from backpass.train.trainer import Trainer
@@ -42,42 +40,6 @@ _MOST_ROWS_A_ROUND = 1 << 20
 """A kill loses the round under way."""
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Samples to learn from or to validate on.
-
-    Attributes:
-        inputs: Gives the body's arguments for chosen positions, so that they need not all be held.
-            The same positions must always give the same arrays.
-        folds: The member that does not learn from each row, and so may be judged on it. `KEPT`
-            rows are learned by all members; in validation they judge the members' mean.
-    """
-
-    inputs: Callable[[NDArray], tuple[NDArray, ...]]
-    answers: NDArray
-    weights: NDArray
-    folds: NDArray
-
-    def __len__(self) -> int:
-        return len(self.answers)
-
-
-class StreamedRows(Protocol):
-    """Samples that are too many to list, and so come a round at a time."""
-
-    @property
-    def identity(self) -> str:
-        """A digest of them all."""
-
-    @property
-    def example(self) -> Rows: ...
-
-    def __len__(self) -> int: ...
-
-    def rounds(self, plan: Plan, first: int) -> Iterator[tuple[Rows, NDArray, int]]:
-        """From the `first` round on: this rank's rows, their places in the round, and its size."""
-
-
 class _Round(NamedTuple):
     """This rank's arrays and where they stand among the round's rows, if not in rank order."""
 
@@ -85,64 +47,6 @@ class _Round(NamedTuple):
     rows: int
     passes: int = 1
     numbers: NDArray | None = None
-
-
-@dataclass(frozen=True)
-class Plan:
-    """
-    Attributes:
-        optimizer: Its rate is the peak of the schedule.
-        averaging: The share of the running average of weights that each checkpoint keeps.
-        patience: Stop when this share of the schedule has passed since the best checkpoint, and
-            more the later that came. With None the last checkpoint is kept, not the best.
-        stop_at: The share of the schedule to run.
-        seconds: A budget. The schedule is shortened, as training goes, to end within it.
-        most_rows_interpreted: NumPy judges so few rows sooner than they could be compiled for.
-    """
-
-    optimizer: Optimizer
-    epochs: int
-    batch_size: int
-    averaging: float = 0.0
-    patience: float | None = 1.0
-    stop_at: float = 1.0
-    seconds: float | None = None
-    most_rows_interpreted: int = 0
-    seed: int = 0
-    progress: bool | None = None
-
-
-@dataclass
-class Outcome:
-    """The curves, with one entry for each checkpoint, and which checkpoint was kept."""
-
-    history: History = field(default_factory=History)
-    epochs: list[float] = field(default_factory=list)
-    reached: list[float] = field(default_factory=list)
-    kept: int = -1
-
-    def after(self, earlier: Outcome | None) -> Outcome:
-        """The curves of a training that went on from an earlier one, with those before them."""
-        if earlier is None:
-            return self
-        count = earlier.kept + 1
-        history = History(
-            loss=earlier.history.loss[:count] + self.history.loss,
-            validation_loss=earlier.history.validation_loss[:count] + self.history.validation_loss,
-        )
-        later = [earlier.epochs[earlier.kept] + epoch for epoch in self.epochs]
-        return Outcome(history, earlier.epochs[:count] + later, kept=count + self.kept)
-
-    def to_json(self) -> dict[str, Any]:
-        def plain(curve: list[float]) -> list[float | None]:
-            return [float(f"{value:.6g}") if math.isfinite(value) else None for value in curve]
-
-        curves = {"epoch": self.epochs, "loss": self.history.loss}
-        curves["validation_loss"] = self.history.validation_loss
-        return {
-            "epochs": plain(self.epochs)[self.kept],
-            "curves": {name: plain(curve) for name, curve in curves.items()},
-        }
 
 
 @dataclass
@@ -210,7 +114,7 @@ def learn(
     optimizer = dataclasses.replace(plan.optimizer, schedule=lambda step: schedule(step))
     options: dict[str, Any] = {"batch_size": plan.batch_size, "seed": plan.seed, "progress": False}
     trainer = Trainer(body, _MemberLoss(head), optimizer, ranks=ranks, **options)
-    judge = _Judge(body, head, validation, plan)
+    judge = Judge(body, head, validation, plan)
     outcome = Outcome()
     place = _Place(outcome)
     start = [parameter.value for parameter in body.parameters().values()]
@@ -314,66 +218,3 @@ def _identity(
         for chosen in np.array_split(np.arange(len(each)), -(-len(each) // ROWS_AT_ONCE)):
             inputs, truth, weights = _arrays(each, head, chosen)
             yield from (*inputs, *truth, weights)
-
-
-class _Judge:
-    """Keeps a running average of the weights, and the best of its checkpoints."""
-
-    def __init__(self, body: Module, head: Head, rows: Rows | None, plan: Plan) -> None:
-        self._body, self._head, self._rows = body, head, rows
-        self._averaging, self._keeps_best = plan.averaging, plan.patience is not None
-        self._most_rows_interpreted = plan.most_rows_interpreted
-        self._average = copy.deepcopy(body)
-        self._kept: list[NDArray] = []
-        self._kept_raw: NDArray | None = None
-        self._least = math.inf
-        if rows is not None:
-            self._inputs = rows.inputs(np.arange(len(rows)))
-            self._truth = head.targets(rows.answers), rows.weights / rows.weights.sum()
-
-    def checkpoint(self, outcome: Outcome) -> None:
-        count = len(outcome.epochs)
-        share = (1 - self._averaging) / (1 - self._averaging**count)
-        averages = self._average.parameters().values()
-        for average, current in zip(averages, self._body.parameters().values(), strict=True):
-            moves = current.trainable and share < 1
-            old, new = average.value, current.value
-            average.assign(old + share * (new - old) if moves else new)
-        raw = None
-        if self._rows is not None:
-            raw = self._held_out_outputs(self._rows.folds)
-            loss = float(self._truth[1] @ self._head.judge(raw, *self._truth).ravel())
-            outcome.history.validation_loss.append(loss)
-            if self._keeps_best and self._kept and not loss <= self._least:
-                return
-            self._least = loss if math.isfinite(loss) else math.inf
-        outcome.kept = count - 1
-        self._kept, self._kept_raw = [average.value for average in averages], raw
-
-    def _held_out_outputs(self, folds: NDArray) -> NDArray:
-        if len(folds) <= self._most_rows_interpreted:
-            (raw,) = evaluate(self._average, self._inputs)
-        else:
-            raw = self._average(*self._inputs)
-        own = raw[np.arange(len(raw)), folds]
-        return np.where((folds == KEPT)[:, None], raw.mean(1), own)
-
-    def state(self) -> State:
-        average = {path: each.value for path, each in self._average.parameters().items()}
-        state = labelled("average", average) | {"least": np.asarray(self._least)}
-        state |= labelled("kept", dict(zip(average, self._kept, strict=False)))
-        return state if self._kept_raw is None else state | {"raw": self._kept_raw}
-
-    def set_state(self, state: State) -> None:
-        parameters, kept = self._average.parameters(), with_label("kept", state)
-        for path, array in with_label("average", state).items():
-            parameters[path].assign(array)
-        self._kept = [kept[path] for path in parameters if kept]
-        self._least, self._kept_raw = float(state["least"]), state.get("raw")
-
-    def finish(self) -> None:
-        """Before the first checkpoint nothing has been kept, and the body stays as it is."""
-        for parameter, array in zip(self._body.parameters().values(), self._kept, strict=False):
-            parameter.assign(array)
-        if self._kept_raw is not None:
-            self._head.calibrate(self._kept_raw, *self._truth)

@@ -22,6 +22,7 @@ from backpass.sklearn.mlp.network import (
 
 # Rows are padded to one of these counts, so that a new number of rows seldom needs a compile.
 _BLOCK_ROWS = (64, 256, 1024)
+_LARGE_BLOCK_ROWS = 4096
 
 
 @bp.jit
@@ -46,6 +47,8 @@ def _blocks(samples: Samples) -> Iterator[Samples]:
     """Equal blocks. The last is filled up with copies of a row, which are given no weight."""
     rows = len(samples.y)
     size = next((size for size in _BLOCK_ROWS if size >= rows), _BLOCK_ROWS[-1])
+    if rows >= 4 * _LARGE_BLOCK_ROWS:  # Fewer calls, once the padding is a small share.
+        size = _LARGE_BLOCK_ROWS
     whole = rows - rows % size
     yield from (samples.take(slice(start, start + size)) for start in range(0, whole, size))
     if whole < rows:

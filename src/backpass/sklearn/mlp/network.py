@@ -16,7 +16,8 @@ from backpass import losses, nn
 from backpass.graph.tensor import Array, DType, NDArray
 
 _ROWS_PREDICTED_AT_ONCE = 256
-_ROWS_WORTH_COMPILING = 10_000
+_SPARSE_ROWS_AT_ONCE = 10_000
+_ROWS_WORTH_COMPILING = 100_000
 
 
 class Activation(NamedTuple):
@@ -84,13 +85,13 @@ class Perceptron(nn.Module):
 
 
 def predict(x: Any, weights: Weights, activation: str, last: str) -> NDArray:
-    """The network's outputs. NumPy has finished a few thousand rows before a compile would."""
+    """The network's outputs. NumPy has finished fewer rows before compiled code would be loaded."""
     rows, first = x.shape[0], np.asarray(weights.coefs[0])
     if rows >= _ROWS_WORTH_COMPILING and not sparse.issparse(x):
         dtype = np.dtype(np.float32 if np.result_type(x, first) == np.float32 else np.float64)
         return np.asarray(Perceptron(weights, activation, dtype, last)(x.astype(dtype, copy=False)))
     # Blocks keep the hidden layers in the cache. Sparse rows cost more to slice than that saves.
-    step = _ROWS_WORTH_COMPILING if sparse.issparse(x) else _ROWS_PREDICTED_AT_ONCE
+    step = _SPARSE_ROWS_AT_ONCE if sparse.issparse(x) else _ROWS_PREDICTED_AT_ONCE
     blocks = [x] if rows <= step else (x[start : start + step] for start in range(0, rows, step))
     raw = [propagate(block @ first, weights, ACTIVATIONS[activation].numpy) for block in blocks]
     return np.asarray(ACTIVATIONS[last].numpy(np.concatenate(raw)))

@@ -20,10 +20,11 @@ from backpass.graph.tensor import NDArray
 from backpass.tasks.fitted import FittedModel, encoder_class
 from backpass.tasks.heads import Head, evaluate, make_head
 from backpass.tasks.job import current_job
-from backpass.tasks.learning import Outcome, Rows, learn
+from backpass.tasks.learning import learn
 from backpass.tasks.media.encoder import MediaEncoder, label_table, one_each
 from backpass.tasks.media.recipe import find_recipe
 from backpass.tasks.media.settings import MediaSettings
+from backpass.tasks.plan import Outcome, Rows
 from backpass.tasks.splits import KEPT, Cases
 from backpass.tasks.table.networks import Single
 from backpass.tasks.table.rows import class_weights

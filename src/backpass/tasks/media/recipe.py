@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from backpass import nn, optim
 from backpass.errors import SettingError
 from backpass.graph.tensor import NDArray
-from backpass.tasks.learning import Plan
 from backpass.tasks.media.settings import MediaSettings
+from backpass.tasks.plan import Plan
 
 BATCH_SIZE = 32
 

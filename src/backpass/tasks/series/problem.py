@@ -20,7 +20,8 @@ from backpass.tasks.assess import fit_and_score
 from backpass.tasks.fitted import FittedModel
 from backpass.tasks.heads import Head
 from backpass.tasks.job import current_job
-from backpass.tasks.learning import Outcome, Plan, Rows, learn
+from backpass.tasks.learning import learn
+from backpass.tasks.plan import Outcome, Plan, Rows
 from backpass.tasks.scores import Score
 from backpass.tasks.series.columns import USUAL_WINDOW, infer_encoder
 from backpass.tasks.series.encoder import JUMP, Series, as_columns

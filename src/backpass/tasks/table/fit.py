@@ -14,7 +14,8 @@ from backpass.nn.module import Module
 from backpass.tasks.fitted import FittedModel
 from backpass.tasks.heads import ClassHead, Head, make_head
 from backpass.tasks.job import current_job
-from backpass.tasks.learning import Outcome, Rows, StreamedRows, learn
+from backpass.tasks.learning import learn
+from backpass.tasks.plan import Outcome, Rows, StreamedRows
 from backpass.tasks.splits import KEPT, Cases
 from backpass.tasks.table import recipe
 from backpass.tasks.table.encoder import TableEncoder

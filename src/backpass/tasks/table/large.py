@@ -18,16 +18,17 @@ import numpy as np
 from backpass.data import Schema, Table, Target
 from backpass.data.categories import category_keys
 from backpass.data.chunks import Stream, ahead
+from backpass.data.classes import MOST_CLASSES
 from backpass.data.columns import NumberColumn
 from backpass.data.infer import with_gaps_told
 from backpass.data.table import Names
-from backpass.data.target import MOST_CLASSES
 from backpass.data.wording import quote_all
 from backpass.errors import DataError, SettingError
 from backpass.graph.tensor import NDArray
 from backpass.tasks.assess import describe_split, holdout_parts
 from backpass.tasks.fitted import FittedModel
-from backpass.tasks.learning import ROWS_AT_ONCE, Plan, Rows
+from backpass.tasks.learning import ROWS_AT_ONCE
+from backpass.tasks.plan import Plan, Rows
 from backpass.tasks.scores import Score, Tally
 from backpass.tasks.splits import KEPT, Cases
 from backpass.tasks.table.features import Features

@@ -12,7 +12,7 @@ import numpy as np
 from backpass import nn, optim
 from backpass.errors import SettingError
 from backpass.graph.tensor import NDArray
-from backpass.tasks.learning import Plan
+from backpass.tasks.plan import Plan
 from backpass.tasks.table.ensemble import Ensemble
 from backpass.tasks.table.features import Features
 from backpass.tasks.table.networks import Single, dense_network
