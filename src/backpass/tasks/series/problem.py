@@ -81,9 +81,8 @@ class SeriesProblem:
             self._notes.append(f"Left out {counted(early, 'row')} before every column has begun.")
         rows = self.series.end
         if rows < FEWEST_ROWS:
-            raise DataError(
-                f"{table.source} has {counted(rows, 'row')} of history, and {FEWEST_ROWS} are needed."
-            )
+            history = f"{counted(rows, 'row')} of history"
+            raise DataError(f"{table.source} has {history}, and {FEWEST_ROWS} are needed.")
         self.encoder = replace(encoder, window=settings.window or min(USUAL_WINDOW, rows // 5))
         columns = {column.name: column for column in encoder.schema.columns}
         self.target = Target(tuple(columns[name] for name in encoder.targets + encoder.using))  # type: ignore[misc]

@@ -12,9 +12,9 @@ from backpass.graph.tensor import NDArray
 
 _MOST_MISSING = 0.1
 """With a larger share of steps missing, rows are taken to be irregular by nature."""
-_ROWS_TO_KNOW_DATE_CODES = (190_001, 21_001_231)
+_DATE_CODES = (190_001, 21_001_231)
 """Numbers such as 202412 and 20241231 jump at the end of a year, though no row is missing."""
-_WEEKDAYS = 14
+_ROWS_TO_KNOW_WEEKDAYS = 14
 _LEEWAY = 0.05
 """A time may be off by this share of a step, as a day is when the clocks change."""
 _WEEKDAYS = np.array(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"])
