@@ -19,7 +19,7 @@ _SHARES = np.r_[0, (np.arange(8) + 0.5) / 8, 1]
 """Where a stretch is probed: at its ends for the output, and between them for the gradient."""
 _POINTS = len(_SHARES)
 _FIRST_STRETCHES = 8
-_MOST_STRETCHES = 1024
+_MOST_STRETCHES = 8192
 _ROUNDING = 4
 
 
