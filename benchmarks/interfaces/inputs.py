@@ -57,6 +57,16 @@ def table_csv(path: Path, case: Case, rows: int) -> None:
     frame(case.seed, rows).to_csv(path, index=False)
 
 
+EUROPEAN = {"sep": ";", "decimal": ",", "date_format": "%d.%m.%Y", "encoding": "cp1252"}
+
+
+@kept(".csv")
+def european_csv(path: Path, case: Case, rows: int) -> None:
+    """As a German spreadsheet saves it."""
+    table = frame(case.seed, rows).replace(r"^kind", "Größe", regex=True)
+    table.to_csv(path, index=False, **EUROPEAN)
+
+
 @kept(".parquet")
 def table_parquet(path: Path, case: Case, rows: int) -> None:
     frame(case.seed, rows).to_parquet(path)

@@ -20,8 +20,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 TARGET = "answer"
 
 
-def read(path: Path | str) -> pd.DataFrame:
-    return pd.read_csv(path, parse_dates=["day"])
+def read(path: Path | str, **options: Any) -> pd.DataFrame:
+    return pd.read_csv(path, parse_dates=["day"], **options)
 
 
 def with_date_parts(frame: pd.DataFrame) -> pd.DataFrame:

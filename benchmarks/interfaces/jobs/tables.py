@@ -165,6 +165,7 @@ def predict_command(name: str, rows: int) -> Job:
 
 JOBS = [
     reading("CSV", 20_000, table_csv, usual.read),
+    reading("European CSV", 20_000, inputs.european_csv, partial(usual.read, **inputs.EUROPEAN)),
     reading("Parquet", 20_000, inputs.table_parquet, pd.read_parquet),
     reading("Excel", 1000, inputs.table_excel, partial(pd.read_excel, engine="calamine")),
     Job(

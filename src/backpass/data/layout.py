@@ -21,6 +21,7 @@ HEADER_OPTIONS = "--header or --no-header (header= in Python)"
 SUMMARY_LABEL = re.compile(
     r"((grand|sub) ?)?(totals?|totale|sum|summe|gesamt|average|mean)( ?:| \(.*\))?", re.IGNORECASE
 )
+PLAIN_NUMBER = re.compile(r"-?[0-9]+[.,]?[0-9]*")
 
 EarlierSums = Callable[[int], tuple[float, int]]
 """The sum and count of a column's numbers in the chunks before a stream's last."""
@@ -230,7 +231,7 @@ def _is_summary(cells: pl.DataFrame, earlier: EarlierSums) -> bool:
     if len(numeric) < 2 or cells.height < 6:
         return False
     # Spares a pass over whole columns: a total is far from the values just above it.
-    plainest_first = sorted(numeric, key=lambda at: not last[at].replace(".", "").isdecimal())
+    plainest_first = sorted(numeric, key=lambda at: not PLAIN_NUMBER.fullmatch(last[at]))
     if not all(_ends_far_out(cells.to_series(at)) for at in plainest_first):
         return False
     return all(_ends_in_summary(cells, at, earlier, mean_counts=False) for at in numeric)

@@ -25,7 +25,11 @@ PARTS = (
 NEVER_A_NUMBER = r"^[A-Za-z]{3}|[0-9][-/:][0-9]"
 # With exactly three digits after its only mark, a number reads both ways.
 EITHER_WAY = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}(?:[^0-9.,eE][^.,]*)?$"
-PROVES_A_POINT = re.compile(r"-?(0\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,}))")
+# Plain numbers that read with one mark only.
+PROOFS = {
+    mark: re.compile(rf"-?(0[{mark}][0-9]+|[0-9]+[{mark}]([0-9]{{1,2}}|[0-9]{{4,}}))")
+    for mark in OTHER_MARK
+}
 
 _MARKS_BY_TABLE: WeakKeyDictionary[Table, set[str]] = WeakKeyDictionary()
 
@@ -125,12 +129,19 @@ def _read_written(cells: pl.Series, decimal: str) -> pl.DataFrame:
 
 def best_reading(cells: pl.Series, preferred: str = ".") -> Reading:
     """The reading that leaves the fewest words, with `preferred` as the mark in a tie."""
-    reading = read_numbers(cells, preferred)
-    if reading.words and tidy(cells.filter(reading.is_word)).str.contains("[.,]").any():
-        other = read_numbers(cells, OTHER_MARK[preferred])
-        if other.words < reading.words:
-            return other
-    return reading
+    marks = [preferred, OTHER_MARK[preferred]]
+    if _starts_with_proof(cells, marks[1]):
+        marks.reverse()  # A reading that fails is by far the dearer, so try the likelier first.
+    first = read_numbers(cells, marks[0])
+    if not (first.words and tidy(cells.filter(first.is_word)).str.contains("[.,]").any()):
+        return first
+    readings = first, read_numbers(cells, marks[1])
+    return min(readings, key=lambda each: (each.words, each.decimal != preferred))
+
+
+def _starts_with_proof(cells: pl.Series, mark: str) -> bool:
+    first = cells.head(10).to_list() if cells.dtype == pl.String else []
+    return any(cell and PROOFS[mark].fullmatch(cell) for cell in first)
 
 
 def is_currency(unit: str) -> bool:
@@ -162,7 +173,7 @@ def settle_decimal(table: Table, name: str, reading: Reading, given: str | None)
     if cells.dtype != pl.String:
         return given
     numbers = cells.filter(reading.values.is_not_null()) if reading.values.has_nulls() else cells
-    if any(map(PROVES_A_POINT.fullmatch, numbers.head(10).to_list())):
+    if _starts_with_proof(numbers, reading.decimal):
         return reading.decimal
     if are_plain(numbers, pl.Int64):
         return given
