@@ -20,6 +20,7 @@ Shortcut = tuple[Callable[[], bool], Callable[[NDArray], NDArray]]
 
 _CAPACITIES = (1, 4, 16, 64, 256, 1024, 4096)
 _CACHED_ELEMENTS = 1 << 20
+_MOST_ELEMENTS = 1 << 24
 _SHAPES_KEPT = 32
 
 
@@ -95,7 +96,10 @@ class BatchedFunction:
         if treats_rows_alike(self._graph):
             nodes = [*self._graph.inputs, *self._graph.nodes]
             a_row = sum(math.prod(resolve(x.shape, 1)) for x in nodes if _sample_axes(x.shape))
-            fitting = [size for size in _CAPACITIES if size * a_row <= _CACHED_ELEMENTS]
+            # Large weights are laid out afresh for each block, so they call for longer blocks.
+            weights = sum(math.prod(x.shape) for x in self._trace.parameters)
+            room = max(_CACHED_ELEMENTS, min(16 * weights, _MOST_ELEMENTS))
+            fitting = [size for size in _CAPACITIES if size * a_row <= room]
             self._largest = max([*fitting, 256 if a_row < 1 << 16 else 16])
 
     def current(self) -> bool:
