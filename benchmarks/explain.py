@@ -1,4 +1,4 @@
-"""The figures of the pages on sensitivity, rules, pruning and the report.
+"""The figures of the pages on sensitivity, rules and pruning.
 
 BACKPASS_DATA=FOLDER python -m benchmarks.explain [CASE ...] [--models FOLDER]
 """
@@ -6,7 +6,6 @@ BACKPASS_DATA=FOLDER python -m benchmarks.explain [CASE ...] [--models FOLDER]
 import argparse
 import gzip
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -178,8 +177,7 @@ def adult_explained(bench: Bench) -> Figures:
     )
     shares = explain.integrated_gradients(model, test)
     assert shares.change is not None
-    moved = np.abs(shares.change) > 1e-4
-    yield "Adult: sums", completeness(shares.values.sum(1)[moved], shares.change[moved])
+    yield "Adult: sums", completeness(shares.values.sum(1), shares.change)
 
 
 def adult_pruned(bench: Bench) -> Figures:
@@ -201,26 +199,8 @@ def adult_pruned(bench: Bench) -> Figures:
         )
 
 
-def report(bench: Bench) -> Figures:
-    model, seconds = bench.adult(), []
-    for _ in range(2):
-        with tempfile.TemporaryDirectory() as empty:
-            os.environ["BACKPASS_CACHE_DIR"] = empty
-            start = time.perf_counter()
-            command(
-                "explain",
-                model,
-                bench.data / "adult/adult-test.csv",
-                "-o",
-                bench.models / "adult.html",
-            )
-            seconds.append(time.perf_counter() - start)
-    yield "Adult: backpass explain, nothing cached", f"{statistics.median(seconds):.1f} s"
-
-
 CASES = {
-    case.__name__: case
-    for case in (captum, noise, monk, mnist, adult_explained, adult_pruned, report)
+    case.__name__: case for case in (captum, noise, monk, mnist, adult_explained, adult_pruned)
 }
 
 

@@ -64,7 +64,9 @@ def torch_training(kind: str, case: Case, size: int, output: Path) -> Work:
 
 @kept(".safetensors")
 def model(path: Path, case: Case, kind: str) -> None:
-    subprocess.run(training(kind, case, TRAINING_SIZES[kind], path), check=True, capture_output=True)
+    subprocess.run(
+        training(kind, case, TRAINING_SIZES[kind], path), check=True, capture_output=True
+    )
 
 
 @kept(".pt")
