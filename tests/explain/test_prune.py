@@ -74,6 +74,15 @@ def test_an_image_model_gets_fewer_channels(spots, reloaded):
     assert (reloaded(pruned.model).predict(images) == labels).all()
 
 
+def test_a_smaller_image_model_still_knows_mirror_images(spots, reloaded):
+    _, images, labels = spots
+    images = images.copy()
+    images[1::2, 1:4, 8:11] = 1  # So a "top", when mirrored, has a spot where only a "bottom" had.
+    model = reloaded(bp.fit_images(images, labels, layers=[8], epochs=40, flip=True))
+    pruned = explain.prune(model, images, labels, keep=0.5)
+    assert (pruned.model.predict(images[:, :, ::-1]) == labels).all()
+
+
 class Skipping(nn.Module):
     def __init__(self):
         self.inner, self.last = nn.Dense(2, 2), nn.Dense(2, 1)

@@ -45,7 +45,8 @@ def media_student(teacher: Subject, share: float, seed: int) -> nn.Module:
     fitted = teacher.fitted
     assert fitted is not None and teacher.answers is not None
     widths = [math.ceil(share * x) for x in hidden_widths(teacher.network, teacher.inputs)]
-    settings = MediaSettings(recipe=fitted.training["recipe"], layers=widths, seed=seed)
+    facts = fitted.training
+    settings = MediaSettings(facts["recipe"], widths, flip=facts.get("flip"), seed=seed)
     recipe = find_recipe(fitted.encoder.kind, settings.recipe)
     front = cast(MediaEncoder, fitted.encoder).front()
     plan = recipe.plan(len(teacher), settings)

@@ -126,7 +126,7 @@ class MediaProblem:
 
     def facts(self, rows: NDArray, outcome: Outcome) -> dict[str, Any]:
         facts = {"rows": len(rows), "seed": int(self.settings.seed), "recipe": self.settings.recipe}
-        return facts | outcome.to_json()
+        return facts | {"flip": self.settings.flip} | outcome.to_json()
 
     def whole(self, body: nn.Module, head: nn.Module) -> nn.Module:
         return MediaNetwork(self._front, body, head)
