@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import TypeAlias
 
 from backpass.compiler import costs
@@ -126,8 +127,10 @@ class _Search:
             self._candidates[kind] = [None, *kernel.reduced_axes]
         self._affected: defaultdict[Hashable, list[Kernel]] = defaultdict(list)
         self._neighbourhoods: dict[Hashable, list[Kernel]] = {}
+        self._entries_of: dict[Kernel, Callable[[_Choice], Hashable]] = {}
+        """The part of a choice on which a kernel's cost depends."""
+        self._costs: dict[Hashable, tuple[float, dict[Hashable, float]]] = {}
         self._find_neighbourhoods()
-        self._repeats = {kernel: kernel.repeats for kernel in kernels}
         self._written_in = {
             (a.buffer, loop) for k in kernels for a in k.writes() for loop in k.loops
         }
@@ -172,26 +175,34 @@ class _Search:
         return self._options[key]
 
     def _cycles(self, kernels: Sequence[Kernel], choice: _Choice) -> float:
-        total, transposed = 0.0, {}
+        total, transposes = 0.0, dict[Hashable, float]()
         for kernel in kernels:
-            option = self.option(kernel, *self.kernel_axes(kernel, choice))
-            repeats = self._repeats[kernel]
-            total += option.cycles * repeats
-            for access, lane in option.reads:
-                stored = self.buffer_lane(access.buffer, choice)
-                if stored != lane and stored is not None:
-                    if access.buffer in self._pinned_buffers or self._pinned[kernel] is not None:
-                        # Left as it lies, a caller's array would not even need copying.
-                        total += 2 * costs.vector_count(access.buffer.extents, stored, self._lanes)
-                    changing = self.changes_in(access.buffer, kernel)
-                    transposed[access.buffer, stored, lane] = repeats if changing else 1
-            for buffer, lane in option.writes:
-                if buffer.extents and self.buffer_lane(buffer, choice) != lane:
-                    total += costs.gather_cycles(kernel.shape) * repeats
-        return total + sum(
-            costs.transpose_cycles(buffer.extents, source, target, self._lanes) * repeats
-            for (buffer, source, target), repeats in transposed.items()
-        )
+            key = kernel, self._entries_of[kernel](choice)
+            if key not in self._costs:
+                self._costs[key] = self._cost(kernel, choice)
+            cycles, needed = self._costs[key]
+            total += cycles
+            transposes |= needed
+        return total + sum(transposes.values())
+
+    def _cost(self, kernel: Kernel, choice: _Choice) -> tuple[float, dict[Hashable, float]]:
+        """A kernel's own cycles, and those of each transpose that it needs and may share."""
+        option = self.option(kernel, *self.kernel_axes(kernel, choice))
+        total, transposes = option.cycles * kernel.repeats, dict[Hashable, float]()
+        for access, lane in option.reads:
+            buffer = access.buffer
+            stored = self.buffer_lane(buffer, choice)
+            if stored != lane and stored is not None:
+                if buffer in self._pinned_buffers or self._pinned[kernel] is not None:
+                    # Left as it lies, a caller's array would not even need copying.
+                    total += 2 * costs.vector_count(buffer.extents, stored, self._lanes)
+                once = costs.transpose_cycles(buffer.extents, stored, lane, self._lanes)
+                times = kernel.repeats if self.changes_in(buffer, kernel) else 1
+                transposes[buffer, stored, lane] = once * times
+        for buffer, lane in option.writes:
+            if buffer.extents and self.buffer_lane(buffer, choice) != lane:
+                total += costs.gather_cycles(kernel.shape) * kernel.repeats
+        return total, transposes
 
     def best(self) -> _Choice:
         def last(shape: Sequence[Extent]) -> int:
@@ -239,7 +250,9 @@ class _Search:
         for kernel in self._kernels:
             shapes = [buffer.extents for buffer in reads[kernel]]
             shapes += [access.buffer.extents for access in kernel.writes()]
-            for key in {kernel.shape, *shapes, self._kinds.get(kernel)}:
+            keys = {kernel.shape, *shapes, self._kinds.get(kernel)} & self._candidates.keys()
+            self._entries_of[kernel] = itemgetter(*keys)
+            for key in keys:
                 self._affected[key].append(kernel)
             for buffer in reads[kernel]:
                 if len(buffer.extents) > 1:

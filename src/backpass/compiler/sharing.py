@@ -172,14 +172,11 @@ class _Search:
             self._known[key] = _traffic(buffer, writers, readers)
         return self._known[key]
 
-    def _cycles(self, kernels: Sequence[Kernel], choice: _Choice) -> float:
-        buffers = dict.fromkeys(buffer for kernel in kernels for buffer in self._buffers[kernel])
-        own = sum(choice[kernel].cycles for kernel in kernels)
-        return own + sum(self._traffic(buffer, choice) for buffer in buffers)
-
     def total(self, choice: _Choice) -> float:
         shared = any(option.cut != Cut() for option in choice.values())
-        return self._cycles(list(choice), choice) + 2 * _HANDOVER * shared
+        own = sum(option.cycles for option in choice.values())
+        crossing = sum(self._traffic(buffer, choice) for buffer in self._users)
+        return own + crossing + 2 * _HANDOVER * shared
 
     def _along(
         self, kernel: Kernel, merit: Callable[[Extent], float], summed: bool = True
@@ -207,25 +204,35 @@ class _Search:
         return [{k: self._along(k, *style) for k in self._options} for style in styles]
 
     def descend(self, choice: _Choice) -> _Choice:
+        traffic = {buffer: self._traffic(buffer, choice) for buffer in self._users}
+        attempt = partial(self._try, choice, traffic)
         for _ in range(4):
-            improved = sum(self._try(choice, {k: o}) for k in choice for o in self._options[k])
+            improved = sum(attempt({k: o}) for k in choice for o in self._options[k])
             # Kernels that pass an array along gain only by changing together.
-            improved += sum(self._try(choice, move) for move in self._moves)
+            improved += sum(map(attempt, self._moves))
             if not improved:
                 break
         return choice
 
-    def _try(self, choice: _Choice, changes: _Choice) -> bool:
+    def _try(self, choice: _Choice, traffic: dict[Buffer, float], changes: _Choice) -> bool:
+        """Make the changes if they save time. `traffic` is kept true of each buffer."""
         before = {k: choice[k] for k, option in changes.items() if choice[k] is not option}
         if not before:
             return False
-        kernels = list(before)
-        cycles = self._cycles(kernels, choice)
+        buffers = dict.fromkeys(buffer for kernel in before for buffer in self._buffers[kernel])
+        added = sum(changes[kernel].cycles - option.cycles for kernel, option in before.items())
+        room = sum(traffic[buffer] for buffer in buffers) - added - 1
         choice.update(changes)
-        better = self._cycles(kernels, choice) < cycles - 1
-        if not better:
+        changed = {}
+        for buffer in buffers:
+            if room > 0:
+                changed[buffer] = self._traffic(buffer, choice)
+                room -= changed[buffer]
+        if room > 0:
+            traffic.update(changed)
+        else:
             choice.update(before)
-        return better
+        return room > 0
 
 
 def _traffic(buffer: Buffer, writers: set[tuple[int, int]], readers: set[tuple[int, int]]) -> float:

@@ -129,8 +129,8 @@ class Emitter:
             spans = spans_of(kernel, phase, frame, part, self._plan.lanes)
             if kernel.split is not None:
                 frame = replace(frame, part=part, part_begins=spans[kernel.split].begin)
-            for access in kernel.reads() + kernel.writes():
-                frame.start_of(access.buffer)
+            buffers = dict.fromkeys(access.buffer for access in kernel.reads() + kernel.writes())
+            frame = replace(frame, starts={buffer: frame.start_of(buffer) for buffer in buffers})
             if kernel.source_lane is not None:
                 emit_transpose(kernel, frame, spans, self._plan.lanes)
             else:

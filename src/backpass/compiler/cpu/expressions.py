@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -50,6 +51,8 @@ class Frame:
     part: Integer = 0
     part_begins: Integer = 0
     """Where this part starts along the kernel's cut axis."""
+    starts: Mapping[Buffer, Value] = field(default_factory=dict)
+    """Addresses that have been worked out ahead of a kernel's loops."""
 
     def length(self, extent: Extent) -> Integer:
         return self.rows * extent.per_row if extent.per_row else extent.size
@@ -60,6 +63,8 @@ class Frame:
         return self.builder.load(I64, self.start_of(loop.counter), 8)
 
     def start_of(self, buffer: Buffer) -> Value:
+        if buffer in self.starts:
+            return self.starts[buffer]
         if buffer.private is not None:
             dim, stride, reused = buffer.private
             block = (self.thread if reused else self.part) * stride + buffer.offset
@@ -186,13 +191,10 @@ class Point:
         """Where the first lane is; or, where the lanes are scattered, a vector of addresses."""
         element = memory_type(access.buffer.dtype)
         start, row = self.frame.start_of(access.buffer), self._callers_row(access)
-        dims = list(zip(access.indices, access.buffer.strides, strict=True))
         if row is not None:
             last = self.frame.length(access.buffer.extents[0]) - 1
-            start = start.offset(element, row.at_most(last) * dims.pop(0)[1])
-        flat = Index()
-        for index, stride in dims:
-            flat = flat.plus(index.times(stride))
+            start = start.offset(element, row.at_most(last) * access.buffer.strides[0])
+        flat = _flattened(access.indices, access.buffer.strides, row is not None)
         varying, fixed = self._linear(flat.terms, flat.offset)
         first = start.offset(element, varying).offset(element, fixed)
         if self._spread(access) and not access.contiguous_along(self.lane):
@@ -261,6 +263,13 @@ class Point:
             builder.call(name, value, address, builder.constant(I32, 1), self.mask())
         else:
             builder.store(value, address, self._alignment(target, value.type))
+
+
+@functools.lru_cache(maxsize=64)
+def _flattened(indices: tuple[Index, ...], strides: tuple[int, ...], skipped: int) -> Index:
+    """A position in elements, from all but the first `skipped` axes."""
+    steps = map(Index.times, indices[skipped:], strides[skipped:])
+    return functools.reduce(Index.plus, steps, Index())
 
 
 def writes_into_padding(access: Access, lane: int | None, extents: Sequence[Extent]) -> bool:

@@ -67,7 +67,9 @@ class Lookahead:
         begin, end = (round(share * own_rows * lines_a_row) for share in self.stretches[host])
         first_row, first_byte = (part * own_rows, 0) if by_rows else (0, part * own_bytes)
         last = ((frame.next_rows - first_row) * lines_a_row).at_most(end)
-        following = replace(frame, rows=frame.next_rows, first_row=frame.first_row + frame.rows)
+        following = replace(
+            frame, rows=frame.next_rows, first_row=frame.first_row + frame.rows, starts={}
+        )
         builder.store(builder.integer(begin), cursor, 8)
 
         def request(line: Integer, _: Carried) -> None:

@@ -89,6 +89,7 @@ class _TileSearch:
         )
         self._lanes = lanes
         self._loads = loads_in(kernel.term_exprs())
+        self._load_axes = [access.axes for access in self._loads]
         self._store_cycles = costs.store_cycles_a_vector(kernel)
         self._streams = sum(
             len(access.axes) == kernel.rank
@@ -143,12 +144,10 @@ class _TileSearch:
     def _one_tile(self, axis: int | None, rows: int, columns: int) -> float:
         kernel, size = self._kernel, rows * columns
         loads = vector_loads = 0
-        for access in self._loads:
-            count = (rows if axis in access.axes else 1) * (
-                columns if kernel.lane in access.axes else 1
-            )
+        for axes in self._load_axes:
+            count = (rows if axis in axes else 1) * (columns if kernel.lane in axes else 1)
             loads += count
-            vector_loads += count * (kernel.inner is not None or kernel.lane in access.axes)
+            vector_loads += count * (kernel.inner is not None or kernel.lane in axes)
         step = max(size * self._term_cycles, loads / 2 + 0.5) + 0.05 * loads + 0.15 * vector_loads
         # Short reductions of neighbouring tiles overlap, which hides the delay of each addition.
         reduction = max(self._steps * step, (self._steps - 8) * _FMA_LATENCY)
