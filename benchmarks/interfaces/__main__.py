@@ -9,19 +9,16 @@ import importlib
 import pkgutil
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.interfaces import jobs
+from benchmarks.interfaces import jobs, report
 from benchmarks.interfaces.job import SIDES, Case, Job
-from benchmarks.results import Record, Results, make_parser, print_table
+from benchmarks.results import Record, Results, make_parser
 from benchmarks.workers import ALL_CORES, Worker
 
 GROWTH = 10
-HEADER = [
-    *("Job", "Size", "Cold, ms", "Warm", "Again", "Usual: first", "Again"),
-    *("Speed-up: cold", "Warm", "Again", "Growth", "MiB", "Usual MiB"),
-]
 
 
 def find_jobs(words: list[str]) -> Iterator[tuple[str, str, Job]]:
@@ -52,50 +49,36 @@ def measure(module: str, job: Job, side: str, case: Case, patience: float) -> Re
         return {key: min(each[key] for each in tries) for key in tries[0]}
 
 
-def cells(records: dict[str, Record], smaller: dict[str, Record]) -> list[str]:
-    ours, usual = records["backpass"], records.get("usual")
-    times = [milliseconds(ours[key]) for key in ("cold", "first", "again")]
-    growth = f"{ours['again'] / smaller['backpass']['again']:.1f}x" if smaller else ""
-    if usual is None:
-        return [*times, *[""] * 5, growth, f"{ours['mib']:.0f}", ""]
-    times += [milliseconds(usual[key]) for key in ("first", "again")]
-    pairs = [("first", "cold"), ("first", "first"), ("again", "again")]
-    ratios = [f"{usual[theirs] / ours[own]:.2f}x" for theirs, own in pairs]
-    return [*times, *ratios, growth, f"{ours['mib']:.0f}", f"{usual['mib']:.0f}"]
-
-
-def milliseconds(seconds: float) -> str:
-    return f"{1000 * seconds:,.0f}" if seconds >= 0.1 else f"{1000 * seconds:.3g}"
-
-
 def main() -> None:
     parser = make_parser(__doc__, SIDES)
     parser.add_argument("words", nargs="*", help="run the jobs with one of these in their title")
     parser.add_argument("--list", action="store_true", help="only print the titles")
+    parser.add_argument("--brief", action="store_true", help="one row a job: small / large")
     parser.add_argument("--seed", type=int, default=0, help="decides every input")
     parser.add_argument("--inputs", type=Path, metavar="FOLDER", help="keep the inputs for reuse")
     parser.add_argument("--patience", type=float, default=0.3, help="seconds of later calls")
     options = parser.parse_args()
+    warnings.simplefilter("ignore")  # Fits of a set length warn that they were cut short.
     chosen = list(find_jobs(options.words))
     if options.list or not chosen:
         print(*(title for title, _, _ in chosen or find_jobs([])), sep="\n")
         return
 
-    results, rows = Results(options.results), []
+    results, measured = Results(options.results), {}
     with tempfile.TemporaryDirectory() as scratch:
         folder = (options.inputs or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         for title, module, job in chosen:
             print(title, file=sys.stderr)
-            smaller: dict[str, Record] = {}
+            by_size = {}
             for size in (job.size, GROWTH * job.size):
                 case, key = Case(size, options.seed, folder), f"{title}, {size}, {options.seed}"
                 for side in (side for side in options.contenders if getattr(job, side)):
                     results.add(key, side, measure(module, job, side, case, options.patience))
-                if "backpass" in (records := results.of(key)):
-                    rows.append(["" if smaller else title, f"{size:,}", *cells(records, smaller)])
-                    smaller = records
-    print_table(HEADER, rows)
+                by_size[size] = results.of(key)
+            if all("backpass" in sides for sides in by_size.values()):
+                measured[title] = by_size
+    (report.print_brief if options.brief else report.print_full)(measured)
 
 
 if __name__ == "__main__":
