@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
+import platform
 import threading
 from dataclasses import dataclass
 from typing import Any
@@ -103,9 +105,12 @@ def build_object(source: str, target: Target) -> bytes:
 
     executor = ThreadPoolExecutor(1)
     try:
-        return executor.submit(build).result()
+        code = executor.submit(build).result()
     finally:
         executor.shutdown(wait=False)
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)  # Or what LLVM has freed would stay with the process.
+    return code
 
 
 def build_assembly(source: str, target: Target) -> str:
