@@ -51,13 +51,19 @@ def choose_buffered(graph: Graph, geometry: Geometry) -> set[Tensor]:
     uses = use_counts(graph)
     cycles: dict[Tensor, float] = {}
     depth: dict[Tensor, int] = {}
+    # Keeping one of these costs nothing, as it is stored in place of the product it comes from.
+    on_a_tile = {node for node in graph.nodes if node.op.name == "contract"}
     for node in graph.nodes:
         if node in buffered or not node.inputs:
             continue
         own = costs.op_cycles(node.op.name) if node.op.elementwise else 0.0
         cycles[node] = own + sum(cycles.get(operand, 0) for operand in set(node.inputs))
         depth[node] = 1 + max(depth.get(operand, 0) for operand in node.inputs)
-        shared_and_dear = uses[node] > 1 and cycles[node] > _WORTH_RECOMPUTING
+        if node.op.elementwise and any(uses[x] == 1 and x in on_a_tile for x in node.inputs):
+            on_a_tile.add(node)
+        shared_and_dear = uses[node] > 1 and (
+            cycles[node] > _WORTH_RECOMPUTING or node in on_a_tile
+        )
         if shared_and_dear or depth[node] > _LONGEST_INLINE_CHAIN:
             buffered.add(node)
             del cycles[node], depth[node]
