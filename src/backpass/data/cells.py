@@ -26,10 +26,16 @@ def are_finite(values: pl.Series) -> bool:
     return math.isfinite(values.sum())
 
 
-def are_plain(text: pl.Series, dtype: type[pl.DataType] = pl.Float64) -> bool:
-    """Whether a cast reads every filled cell as a finite number. Any pattern takes far longer."""
+def cast_plainly(
+    text: pl.Series, dtype: pl.DataType | type[pl.DataType] = pl.Float64
+) -> pl.Series | None:
+    """The numbers, if a cast reads every filled cell as finite. A pattern takes far longer."""
     values = text.cast(dtype, strict=False)
-    return values.null_count() == text.null_count() and are_finite(values)
+    return values if values.null_count() == text.null_count() and are_finite(values) else None
+
+
+def are_plain(text: pl.Series, dtype: type[pl.DataType] = pl.Float64) -> bool:
+    return cast_plainly(text, dtype) is not None
 
 
 def spread(cells: pl.Series, count: int = 500) -> pl.Series:

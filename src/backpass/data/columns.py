@@ -21,6 +21,7 @@ from backpass.data.numbers import (
     hold_to_one_mark,
     is_currency,
     misfits,
+    read_column,
     settle_decimal,
     usual_unit,
 )
@@ -55,7 +56,7 @@ class NumberColumn:
         # A sheet's numbers have no spelling of their own; they reach us written with a point.
         expected = decimal or table.spelled_earlier(name)
         expected = expected or (None if table.origin == "sheet" else self.decimal)
-        reading = best_reading(cells, expected or ".")
+        reading = read_column(table, name, expected or ".")
         if expected is None and settle_decimal(table, name, reading, None) == ",":
             reading = best_reading(cells, ",")
         hold_to_one_mark(table, name, reading)

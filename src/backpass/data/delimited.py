@@ -135,9 +135,10 @@ def find_separator(data: bytes) -> str:
     usual = max(Counter(marks).items(), key=lambda item: item[::-1])[0]
     # Titles and rows of the wrong length defeat the sniffer; the usual lines alone do not.
     usual_lines = [line for line, count in zip(lines, marks, strict=True) if count == usual]
+    count = 50 if usual < 100 else 10  # The sniffer is slow, and long lines soon settle it.
     for sample in (lines, usual_lines):
         with contextlib.suppress(csv.Error):
-            return sniffer.sniff("\n".join(sample[:50]).replace('"', "x"), SEPARATORS).delimiter
+            return sniffer.sniff("\n".join(sample[:count]).replace('"', "x"), SEPARATORS).delimiter
 
     words, count = Counter(len(line.split()) for line in lines).most_common(1)[0]
     is_one_column = words == 1 or count <= len(lines) / 2

@@ -18,7 +18,14 @@ from backpass.data.columns import (
     refuse_infinity,
 )
 from backpass.data.dates import ORDERS, PARTS, date_features, looks_like_date, read_dates
-from backpass.data.numbers import best_reading, misfits, read_numbers, settle_decimal, usual_unit
+from backpass.data.numbers import (
+    best_reading,
+    misfits,
+    read_column,
+    read_numbers,
+    settle_decimal,
+    usual_unit,
+)
 from backpass.data.table import Table, is_saved_index
 from backpass.data.wording import counted, option, quote
 from backpass.errors import DataError
@@ -80,12 +87,13 @@ def as_numbers(
     cells = table.column(name)
     if not (cells.dtype.is_numeric() or cells.dtype == pl.String or insist):
         return None
-    if cells.dtype.is_temporal():
-        cells = cells.cast(pl.String)
-    if cells.dtype == pl.String and not insist and _is_mostly_words(spread(cells)):
+    is_as_read = not cells.dtype.is_temporal()
+    cells = cells if is_as_read else cells.cast(pl.String)
+    may_be_words = cells.dtype == pl.String and not insist and table.plain_floats(name) is None
+    if may_be_words and _is_mostly_words(spread(cells)):
         return None
 
-    reading = best_reading(cells)
+    reading = read_column(table, name) if is_as_read else best_reading(cells)
     unit = usual_unit(reading)
     is_misfit = misfits(reading, unit)
     words = int(is_misfit.sum())
@@ -170,7 +178,7 @@ class Inference:
                 return UnusedColumn(name, "left out: a saved row index")
             if name in table.categorical:
                 return self._categories(name, "by its type", insist=True)
-            if holds_dates(cells):
+            if table.plain_floats(name) is None and holds_dates(cells):
                 return self._dates(name)
         return self._numbers_or_categories(name, insist=told == "numeric")
 

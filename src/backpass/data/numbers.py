@@ -139,6 +139,12 @@ def best_reading(cells: pl.Series, preferred: str = ".") -> Reading:
     return min(readings, key=lambda each: (each.words, each.decimal != preferred))
 
 
+def read_column(table: Table, name: str, preferred: str = ".") -> Reading:
+    """`best_reading` of a table's column, which casts plain text only once."""
+    floats = table.plain_floats(name) if preferred == "." else None
+    return best_reading(table.column(name) if floats is None else floats, preferred)
+
+
 def _starts_with_proof(cells: pl.Series, mark: str) -> bool:
     first = cells.head(10).to_list() if cells.dtype == pl.String else []
     return any(cell and PROOFS[mark].fullmatch(cell) for cell in first)

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
+from backpass.data.cells import cast_plainly
 from backpass.data.wording import nearest, quote
 from backpass.errors import DataError
 
@@ -70,6 +71,17 @@ class Table:
         if isinstance(self.cells, pl.DataFrame):
             return self.cells.to_series(self.positions[name])
         return pl.Series(values=self.cells[:, self.positions[name]], nan_to_null=True)
+
+    def plain_floats(self, name: str) -> pl.Series | None:
+        """A column of text as numbers, if a cast reads it all. Callers must not change it."""
+        if name not in self._floats:
+            cells = self.column(name)
+            self._floats[name] = cast_plainly(cells) if cells.dtype == pl.String else None
+        return self._floats[name]
+
+    @cached_property
+    def _floats(self) -> dict[str, pl.Series | None]:
+        return {}
 
     def is_blank(self, name: str) -> bool:
         """Whether no cell of the column holds anything."""

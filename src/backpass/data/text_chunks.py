@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from backpass.data.cells import cast_plainly
 from backpass.data.chunks import SIZES, WHOLE, Marks, Reader, Stream, frame_of
 from backpass.data.delimited import (
     BLANKS,
@@ -86,7 +87,7 @@ def stream_text(
         for name, mark in marks.items():
             if (cells := columns[chunk.positions[name]]).dtype == pl.String:
                 columns[chunk.positions[name]] = _as_numbers(cells, mark)
-                if name in direct and mark in _TYPES and _cast(cells, mark) is None:
+                if name in direct and mark in _TYPES and cast_plainly(cells, _TYPES[mark]) is None:
                     awkward.add(name)
         return replace(chunk, cells=pl.DataFrame(columns))
 
@@ -110,15 +111,10 @@ def _as_numbers(cells: pl.Series, mark: str) -> pl.Series:
     """Text stays text unless every cell is a plain, finite number or a gap."""
     if mark == WHOLE:
         is_code = cells.str.contains("^ *0[0-9]").any()
-        return cells if is_code or (whole := _cast(cells, mark)) is None else whole
+        return cells if is_code or (whole := cast_plainly(cells, _TYPES[mark])) is None else whole
     reading = read_numbers(cells, mark)
     is_plain = not reading.words and reading.units is None and reading.values.is_finite().all()
     return reading.values.alias(cells.name) if is_plain else cells
-
-
-def _cast(cells: pl.Series, mark: str) -> pl.Series | None:
-    values = cells.cast(_TYPES[mark], strict=False)
-    return values if values.null_count() == cells.null_count() else None
 
 
 def _block_size(start: bytes) -> int:
