@@ -68,6 +68,16 @@ def test_steps_match_the_evaluator_with_the_same_bits_on_1_2_and_5_threads(case,
         np.testing.assert_allclose(weights(trainer.model)[path], expected, atol=2e-5)
 
 
+def test_a_large_embedding_is_updated_in_one_pass_by_both_threads():
+    model = nn.Sequential(nn.Embedding(40_000, 32), nn.GlobalAvgPool(), nn.Dense(32, 3))
+    trainer = bp.Trainer(model, losses.softmax_cross_entropy, optim.Adam(), batch_size=16)
+    loop = loop_of(trainer, np.arange(160).reshape(16, 10), np.arange(16) % 3)
+    kernels = make_plan(loop, vector_bytes=64, threads=2).kernels
+    (update,) = [k for k in kernels if k.shape and k.shape[0].size == 40_000 and not k.sealed]
+    assert len(update.writes()) == 3
+    assert update.split == 0
+
+
 def test_a_weight_gradient_is_never_stored():
     plan = make_plan(loop_of(*setup((300, 200, 10), 32)), vector_bytes=64, threads=2)
     (update,) = [k for k in plan.kernels if [extent.size for extent in k.shape] == [300, 200]]
