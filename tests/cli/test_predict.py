@@ -74,4 +74,5 @@ def test_csv_is_not_written_under_the_name_of_another_format(run, iris_model, tm
     result = run("predict", iris_model, "sample:iris", "-o", tmp_path / name)
     assert result.status == 1
     assert "written as CSV" in result.err
+    assert result.err.rstrip().endswith(f"{name.partition('.')[0]}.csv.")
     assert (tmp_path / name).read_text() == "precious"

@@ -116,6 +116,15 @@ def test_postgres_trains_and_keeps_its_password(run, postgres, tmp_path):
     assert password not in result.err + result.out + model.read_text("latin-1")
 
 
+def test_postgres_money_is_in_units_and_whole_numerics_keep_their_digits(postgres):
+    sql = """SELECT a::numeric::money a, b::numeric b, c::numeric c FROM (VALUES
+        (1.10, 9007199254740993, 12345678901234567891), (NULL, NULL, 7)) AS t (a, b, c)"""
+    assert read_table(Query(postgres[0], sql)).cells.rows() == [
+        (1.1, 9007199254740993, "12345678901234567891"),
+        (None, None, "7"),
+    ]
+
+
 def test_postgres_types_keep_their_meaning(postgres):
     sql = """SELECT 1.234::numeric a, NULL::numeric b, 2::int2 c, true d, date '2024-03-01' e,
         timestamptz '2024-03-01 12:00+02' f, '007'::varchar g, 'x'::char(3) h, 1 h,

@@ -65,3 +65,26 @@ def test_a_folder_of_text_files_gets_the_pattern_to_use(frame, tmp_path):
     frame.write_csv(tmp_path / "a.csv")
     with pytest.raises(bp.DataError, match="give a pattern"):
         read_table(tmp_path)
+
+
+def test_a_pattern_passes_over_unfinished_parts_unless_it_names_them(frame, tmp_path):
+    (tmp_path / "_temporary").mkdir()
+    frame[:30].write_parquet(tmp_path / "part.parquet")
+    frame[:20].write_parquet(tmp_path / "_temporary" / "part.parquet")
+    assert len(read_table(tmp_path / "**" / "*.parquet")) == 30
+    assert len(read_table(tmp_path / "_temporary" / "*.parquet")) == 20
+
+
+def test_a_delta_table_is_refused(frame, tmp_path):
+    (tmp_path / "_delta_log").mkdir()
+    frame.write_parquet(tmp_path / "part.parquet")
+    with pytest.raises(bp.DataError, match="is a Delta table"):
+        read_table(tmp_path)
+
+
+def test_a_part_without_the_header_is_named(pattern, frame, tmp_path):
+    frame.write_csv(tmp_path / "d.csv", include_header=False)
+    with pytest.raises(
+        bp.DataError, match=r"a\.csv starts with column names, but .*d\.csv does not"
+    ):
+        described(pattern)

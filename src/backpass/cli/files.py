@@ -81,9 +81,9 @@ def check_csv_output(output: Path, *inputs: str | Path | None) -> None:
 
     check_output(output, *inputs)
     if output.suffix.lower() in _NOT_CSV_SUFFIXES + MEDIA_SUFFIXES:
+        plain = output.with_name(f"{output.stem.removesuffix('.csv')}.csv")
         raise SettingError(
-            f"Predictions are written as CSV, not as {output.suffix}. "
-            f"Give a name such as {output.with_suffix('.csv')}."
+            f"Predictions are written as CSV, not as {output.suffix}. Give a name such as {plain}."
         )
 
 

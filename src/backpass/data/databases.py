@@ -128,12 +128,15 @@ def _from_postgresql(address: str, sql: str | None, source: str) -> Iterator[Bat
             cursor.execute("SET TRANSACTION READ ONLY")
             cursor.execute(_POSTGRESQL_TABLES)
             select = _select(sql, [name for (name,) in cursor.fetchall()], source)
+            cursor.execute("SELECT scale(1::money::numeric)")
+            [(money_places,)] = cursor.fetchall()
             size = {"adbc.postgresql.batch_size_hint_bytes": 8 * SIZES.chunk_cells}
             cursor.adbc_statement.set_options(**size)
             cursor.execute(select)
             for batch in cursor.fetch_record_batch():
                 rows += batch.num_rows
-                yield batch.schema.names, list(map(_postgresql_column, batch.schema, batch.columns))
+                columns = zip(batch.schema, batch.columns, strict=True)
+                yield batch.schema.names, [_postgresql_column(*x, money_places) for x in columns]
     except (driver.Error, arrow.ArrowException, OSError) as error:
         why = _DRIVER_NOISE.sub("", " ".join(str(error).split()))
         for secret in secrets:
@@ -142,13 +145,25 @@ def _from_postgresql(address: str, sql: str | None, source: str) -> Iterator[Bat
         raise DataError(f"Reading {source} failed{after}: {why}") from None
 
 
-def _postgresql_column(field: Any, cells: Any) -> pl.Series:
-    """Types that Arrow lacks come as their bytes, and NUMERIC as text. INTERVAL becomes seconds."""
+def _postgresql_column(field: Any, cells: Any, money_places: int) -> pl.Series:
+    """The driver gives NUMERIC as text, MONEY in cents and unknown types as bytes."""
     if str(field.type) == "month_day_nano_interval":
         spans = cells.to_pylist()
         seconds = [x and (30 * x.months + x.days) * 86_400 + x.nanoseconds / 1e9 for x in spans]
         return pl.Series(seconds, dtype=pl.Float64)
     values = pl.Series(getattr(cells, "storage", cells))
-    if (field.metadata or {}).get(b"ADBC:postgresql:typname") == b"numeric":
-        return values.cast(pl.Float64)
+    facts = field.metadata or {}
+    if facts.get(b"ADBC:postgresql:typname") == b"numeric":
+        return _from_numeric(values)
+    if facts.get(b"POSTGRESQL:type") == b"money":
+        return pl.Series(values.to_numpy() / 10**money_places, nan_to_null=True)
     return values.bin.encode("hex") if str(field.type) == _UUID else values
+
+
+def _from_numeric(text: pl.Series) -> pl.Series:
+    """Whole numbers may be identifiers or labels, so they keep every digit, if need be as text."""
+    numbers = text.cast(pl.Float64)
+    if (numbers != numbers.floor()).any() or text.str.contains("[^-0-9]").any():
+        return numbers
+    whole = text.cast(pl.Int64, strict=False)
+    return whole if whole.count() == text.count() else text

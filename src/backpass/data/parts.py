@@ -12,7 +12,7 @@ from backpass.data.table import Table
 from backpass.data.wording import quote
 from backpass.errors import DataError
 
-_BOOKKEEPING = ("_SUCCESS", "_metadata", "_common_metadata")
+_BOOKKEEPING = ("_SUCCESS", "_metadata", "_common_metadata", "_temporary", "_delta_log")
 _LINES_A_FILE = 1 << 40
 """Each file's lines are numbered from a multiple of this, so that none need be counted first."""
 
@@ -21,6 +21,11 @@ def matching_files(pattern: str) -> list[str]:
     """The files of a folder, or of a name with `*`, `?` or `[`, in order. A file is none."""
     path = Path(pattern).expanduser()
     if path.is_dir():
+        if (path / "_delta_log").exists():
+            raise DataError(
+                f"{pattern} is a Delta table, whose files may hold rows that have since been "
+                "changed or deleted. Export its current rows as Parquet."
+            )
         found = [x for x in path.rglob("*.parquet") if not _is_hidden(x.relative_to(path))]
         if not found:
             raise DataError(
@@ -31,7 +36,8 @@ def matching_files(pattern: str) -> list[str]:
         found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     else:
         return []
-    files = sorted(str(file) for file in found if file.is_file() and file.name not in _BOOKKEEPING)
+    unwanted = {*_BOOKKEEPING} - {*path.parts}
+    files = sorted(str(x) for x in found if x.is_file() and unwanted.isdisjoint(x.parts))
     if not files:
         raise DataError(f"No file matches {pattern}.")
     return files
@@ -61,6 +67,12 @@ def open_parts(
 
     def as_part(start: int, read: Reader, marks: Marks) -> Table:
         part = read(marks)
+        if part.named != first.named:
+            headed, bare = (first, part) if first.named else (part, first)
+            raise DataError(
+                f"{headed.source} starts with column names, but {bare.source} does not. Give each "
+                "file the header, or join them into one file."
+            )
         check_same_columns((first.source, part.source), (first.names, part.names))
         cells = frame_of(part)[:, [part.positions[name] for name in first.names]]
         cells.columns = frame_of(first).columns
