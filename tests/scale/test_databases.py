@@ -76,6 +76,18 @@ def test_mistakes_with_sqlite_are_explained(sqlite, tmp_path):
     assert not (tmp_path / "absent.db").exists()
 
 
+def test_a_connection_in_place_of_a_path_is_explained(sqlite):
+    with (
+        contextlib.closing(sqlite3.connect(sqlite)) as connection,
+        pytest.raises(bp.DataError, match="address, not a Connection"),
+    ):
+        read_table(Query(connection, "rows"))
+
+
+def test_sqlite_reads_virtual_tables(sqlite):
+    assert read_table(Query(sqlite, "SELECT value FROM json_each('[7]')")).cells.rows() == [(7,)]
+
+
 def test_a_table_can_be_named_as_it_is_listed(sqlite):
     with contextlib.closing(sqlite3.connect(sqlite)) as database:
         database.execute('CREATE TABLE "small orders" AS SELECT * FROM rows LIMIT 7')
@@ -123,6 +135,21 @@ def test_postgres_money_is_in_units_and_whole_numerics_keep_their_digits(postgre
         (1.1, 9007199254740993, "12345678901234567891"),
         (None, None, "7"),
     ]
+
+
+@pytest.mark.parametrize("end", ["", " -- it's all", "; -- done", ";\n-- done\n;"])
+def test_a_query_may_end_in_comments_and_semicolons(postgres, sqlite, end):
+    for database in (postgres[0], sqlite):
+        assert read_table(Query(database, f"SELECT 'a -- b;'{end}")).cells.rows() == [("a -- b;",)]
+
+
+def test_postgres_infinite_dates_are_gaps(postgres):
+    sql = (
+        "SELECT x::date a, x::timestamp b FROM unnest('{infinity,-infinity,9999-12-31}'::text[]) x"
+    )
+    for name in "ab":
+        years = read_table(Query(postgres[0], sql)).column(name).dt.year()
+        assert years.to_list() == [None, None, 9999]
 
 
 def test_postgres_types_keep_their_meaning(postgres):

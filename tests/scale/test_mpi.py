@@ -51,6 +51,14 @@ def test_an_error_on_one_rank_ends_the_job_and_the_checkpoint_resumes_it(tmp_pat
 
 
 @needs_mpi
+def test_a_pipe_is_refused_once_and_does_not_hang_the_ranks(tmp_path):
+    os.mkfifo(tmp_path / "rows")
+    result = on_ranks(2, "command.py", "train", tmp_path / "rows")
+    assert result.returncode
+    assert result.stderr.count("is a pipe") == 1
+
+
+@needs_mpi
 def test_a_rank_that_leaves_early_does_not_hang_the_others():
     result = on_ranks(2, "on_ranks.py", "leave_early", "-")
     assert result.returncode

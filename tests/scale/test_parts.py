@@ -1,5 +1,7 @@
 """One table in many files."""
 
+import datetime
+
 import polars as pl
 import pytest
 
@@ -88,3 +90,13 @@ def test_a_part_without_the_header_is_named(pattern, frame, tmp_path):
         bp.DataError, match=r"a\.csv starts with column names, but .*d\.csv does not"
     ):
         described(pattern)
+
+
+def test_parquet_files_may_store_times_and_words_in_different_ways(tmp_path):
+    rows = pl.DataFrame({"at": [datetime.datetime(2024, 3, 1, 9)], "word": ["red"]})
+    rows.cast({"at": pl.Datetime("ns"), "word": pl.Categorical}).write_parquet(
+        tmp_path / "a.parquet"
+    )
+    rows.cast({"word": pl.Enum(["blue", "red"])}).write_parquet(tmp_path / "b.parquet")
+    rows.write_parquet(tmp_path / "c.parquet")
+    assert read_table(tmp_path).cells.rows() == rows.rows() * 3

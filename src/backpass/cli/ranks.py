@@ -8,6 +8,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
+from pathlib import Path
 
 import typer
 
@@ -38,6 +39,16 @@ def on_all_ranks(command: str) -> Iterator[None]:
                 silence.enter_context(contextlib.redirect_stdout(io.StringIO()))
                 silence.enter_context(contextlib.redirect_stderr(io.StringIO()))
             yield
+
+
+def check_all_ranks_can_read(*sources: str | None) -> None:
+    """A pipe's rows reach one rank, and the others would wait for theirs for ever."""
+    for source in filter(None, sources):
+        if Path(source).is_fifo():
+            raise SettingError(
+                f"{source} is a pipe, but under mpiexec every rank reads the data. Save it as a "
+                "file first."
+            )
 
 
 def _report(error: BaseException) -> None:

@@ -11,6 +11,7 @@ import backpass as bp
 from backpass.cli import kinds, options
 from backpass.cli.files import check_model_output, is_same
 from backpass.cli.options import Text, forecasting, option
+from backpass.cli.ranks import check_all_ranks_can_read
 from backpass.cli.text import note, say
 from backpass.errors import SettingError
 
@@ -116,6 +117,8 @@ def train(
     from backpass.train.ranks import current_ranks
 
     reports = current_ranks().is_first
+    if current_ranks().size > 1:
+        check_all_ranks_can_read(data, validation)
     if output is not None and reports:
         check_model_output(output, data, validation)
     if validation is not None and is_same(data, validation):

@@ -1,6 +1,7 @@
 """The rows of a SQL query on SQLite or PostgreSQL, which are opened for reading only."""
 
 import contextlib
+import os
 import re
 import sqlite3
 import urllib.parse
@@ -21,11 +22,14 @@ from backpass.extras import import_extra
 from backpass.passwords import passwords_in, without_passwords
 
 _ASK = "Give a table's name or a SELECT with --query (bp.Query(database, sql) in Python)."
+_MOST_DAYS_FROM_1970 = 10_000 * 366
 _UUID = "extension<arrow.uuid>"
 _SQLITE_MAY = {
     *(sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ),
     *(sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE),
 }
+_SQLITE_MAY_ON = {(sqlite3.SQLITE_UPDATE, "sqlite_master"), (sqlite3.SQLITE_PRAGMA, "data_version")}
+"""SQLite asks for these when it opens a virtual table, such as `json_each`, but writes nothing."""
 _SQLITE_PLAINLY = {
     "authoriz": "a query may only read",
     "not a database": "it is no SQLite file, and only a database takes a query",
@@ -37,11 +41,18 @@ _POSTGRESQL_TABLES = """SELECT table_name::text FROM information_schema.tables
 _DRIVER_NOISE = re.compile(
     r"^[A-Z_]+: |\[libpq\] |Failed to \w+ query: |ERROR: | (LINE \d+|Query was|SQLSTATE):.*"
 )
+# A quote after the dashes may close a string that holds them.
+_SEMICOLONS_AND_COMMENTS_AT_END = re.compile(r"""(\s|;|--[^\n'"`$]*+)++\Z""")
 
 Batch = tuple[Sequence[str], list[pl.Series]]
 
 
 def open_query(query: Query) -> Table | Stream:
+    if not isinstance(query.database, str | os.PathLike):
+        raise DataError(
+            f"bp.Query takes a SQLite file's path or a postgresql:// address, not a "
+            f"{type(query.database).__name__}. It opens a connection of its own, for reading only."
+        )
     address = query.address
     scheme, is_url, rest = address.partition("://")
     if is_url and scheme.partition("+")[0] in ("postgresql", "postgres"):
@@ -74,9 +85,13 @@ def _select(sql: str | None, tables: list[str], source: str) -> str:
     """A table's name may be given just as it is listed, with its capitals and spaces."""
     if sql is None and len(tables) != 1:
         raise DataError(f"{source} has the tables {quote_all(tables) or '(none)'}. {_ASK}")
-    sql = tables[0] if sql is None else sql.strip().rstrip(";")
+    sql = tables[0] if sql is None else sql.strip()
+    if sql not in tables:
+        sql = _SEMICOLONS_AND_COMMENTS_AT_END.sub("", sql)
     if sql in tables:
         sql = '"' + sql.replace('"', '""') + '"'
+    if not sql:
+        raise DataError(f"The query is empty. {_ASK}")
     return f"SELECT * FROM {sql}" if re.fullmatch(r'([\w.]|"[^"]+")+', sql) else sql
 
 
@@ -88,11 +103,7 @@ def _from_sqlite(file: str, sql: str | None) -> Iterator[Batch]:
     try:
         with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
             # Read-only mode alone would let ATTACH and VACUUM INTO write other files.
-            database.set_authorizer(
-                lambda action, *_: (
-                    sqlite3.SQLITE_OK if action in _SQLITE_MAY else sqlite3.SQLITE_DENY
-                )
-            )
+            database.set_authorizer(_allow_reading)
             tables = [name for (name,) in database.execute(_SQLITE_TABLES)]
             cursor = database.execute(_select(sql, tables, file))
             names = [column[0] for column in cursor.description or ()]
@@ -100,8 +111,13 @@ def _from_sqlite(file: str, sql: str | None) -> Iterator[Batch]:
                 yield names, [_sqlite_column(cells) for cells in zip(*rows, strict=True)]
     except sqlite3.Error as error:
         plainer = (text for sign, text in _SQLITE_PLAINLY.items() if sign in str(error))
-        why = next(plainer, without_passwords(str(error)))
+        why = next(plainer, without_passwords(str(error)).rstrip("."))
         raise DataError(f"Cannot read {without_passwords(file)}: {why}.") from None
+
+
+def _allow_reading(action: int, subject: str | None, *_: str | None) -> int:
+    is_allowed = action in _SQLITE_MAY or (action, subject) in _SQLITE_MAY_ON
+    return sqlite3.SQLITE_OK if is_allowed else sqlite3.SQLITE_DENY
 
 
 def _sqlite_column(cells: Sequence[Any]) -> pl.Series:
@@ -132,7 +148,7 @@ def _from_postgresql(address: str, sql: str | None, source: str) -> Iterator[Bat
             [(money_places,)] = cursor.fetchall()
             size = {"adbc.postgresql.batch_size_hint_bytes": 8 * SIZES.chunk_cells}
             cursor.adbc_statement.set_options(**size)
-            cursor.execute(select)
+            cursor.execute(f"{select}\n")  # The driver adds a bracket, which no comment must hide.
             for batch in cursor.fetch_record_batch():
                 rows += batch.num_rows
                 columns = zip(batch.schema, batch.columns, strict=True)
@@ -152,6 +168,8 @@ def _postgresql_column(field: Any, cells: Any, money_places: int) -> pl.Series:
         seconds = [x and (30 * x.months + x.days) * 86_400 + x.nanoseconds / 1e9 for x in spans]
         return pl.Series(seconds, dtype=pl.Float64)
     values = pl.Series(getattr(cells, "storage", cells))
+    if isinstance(values.dtype, pl.Date | pl.Datetime):
+        return _without_infinite_dates(values)
     facts = field.metadata or {}
     if facts.get(b"ADBC:postgresql:typname") == b"numeric":
         return _from_numeric(values)
@@ -167,3 +185,9 @@ def _from_numeric(text: pl.Series) -> pl.Series:
         return numbers
     whole = text.cast(pl.Int64, strict=False)
     return whole if whole.count() == text.count() else text
+
+
+def _without_infinite_dates(dates: pl.Series) -> pl.Series:
+    """`infinity` comes as a date that is thousands of centuries away, in either direction."""
+    days = dates.cast(pl.Date).to_physical().cast(pl.Int64)
+    return pl.select(pl.when(days.abs() < _MOST_DAYS_FROM_1970).then(dates)).to_series()

@@ -80,12 +80,22 @@ def _shared_types(files: Sequence[str], scans: Sequence[pl.LazyFrame]) -> pl.Sch
         for name, own in types.items():
             if own == shared[name]:
                 continue
-            both = (shared[name], own)
-            if pl.Null not in both and not all(each.is_numeric() for each in both):
+            if (common := _common_type(shared[name], own)) is None:
                 raise DataError(
                     f"Column {quote(name)} has type {own} in {file}, but {shared[name]} in the "
                     "files before it. Save them with one type."
                 )
-            empty = [pl.DataFrame(schema={name: each}) for each in both]
-            shared[name] = pl.concat(empty, how="vertical_relaxed").dtypes[0]
+            shared[name] = common
     return shared
+
+
+def _common_type(*both: pl.DataType) -> pl.DataType | None:
+    """Writers differ in how they store the same numbers, times and words."""
+    if all(isinstance(each, pl.String | pl.Categorical | pl.Enum) for each in both):
+        return pl.Categorical()
+    zones = [each.time_zone for each in both if isinstance(each, pl.Datetime)]
+    are_times = len(zones) == len(both) and len(set(zones)) == 1
+    if are_times or pl.Null in both or all(each.is_numeric() for each in both):
+        empty = [pl.DataFrame(schema={"cells": each}) for each in both]
+        return pl.concat(empty, how="vertical_relaxed").dtypes[0]
+    return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -18,6 +19,8 @@ from backpass.graph.tensor import NDArray
 T = TypeVar("T")
 
 _LAUNCH_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+_SECONDS_TO_BE_HEARD = 0.1
+"""At an abort, mpiexec drops whatever output it has not yet passed on."""
 _LEFT = "(this rank has left)"
 
 
@@ -115,8 +118,10 @@ def mpi(report: Callable[[BaseException], None] = _print_traceback) -> Iterator[
                 report(error)
                 sys.stdout.flush()
                 sys.stderr.flush()
+                time.sleep(_SECONDS_TO_BE_HEARD)
             finally:
                 ranks._world.Abort(1)
+                os._exit(1)  # MPICH's abort can return, and the error would then be told twice.
         raise
     finally:
         _current.reset(token)
