@@ -18,6 +18,7 @@ CASES = {
     "Dropout": (nn.Dropout(0.3), SEQUENCES),
     "Conv1d": (nn.Conv1d(4, 6, 3, stride=2, padding="causal", dilation=2, groups=2), SEQUENCES),
     "Conv2d": (nn.Conv2d(4, 5, (2, 3), stride=(2, 1), padding="same"), IMAGES),
+    "ConvTranspose2d": (nn.ConvTranspose2d(4, 3, (4, 3), stride=2, padding=1), IMAGES),
     "MaxPool1d": (nn.MaxPool1d(3, stride=2, padding=1), SEQUENCES),
     "MaxPool2d": (nn.MaxPool2d(2), IMAGES),
     "AvgPool1d": (nn.AvgPool1d(2), SEQUENCES),

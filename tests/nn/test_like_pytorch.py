@@ -71,6 +71,20 @@ def test_convolution(rng, axes):
     compare(layer, channels_first(reference), x, rng)
 
 
+@pytest.mark.parametrize("inputs", [3, 40])
+def test_transposed_convolution(rng, inputs):
+    size, stride, outputs = draw(rng, 1, 5, 2), draw(rng, 1, 3, 2), draw(rng, 1, 7)
+    more = [draw(rng, 0, each - 1) for each in stride]
+    options = {"stride": stride, "padding": draw(rng, 0, 1, 2), "output_padding": more}
+
+    def reference(weights, x):
+        kernel = weights["weight"].movedim((-2, -1), (0, 1))
+        return functional.conv_transpose2d(x, kernel, weights["bias"], **options)
+
+    x = rng.normal(size=(draw(rng, 1, 5), *draw(rng, 3, 6, 2), inputs))
+    compare(nn.ConvTranspose2d(inputs, outputs, size, **options), channels_first(reference), x, rng)
+
+
 @pytest.mark.parametrize("name", ["MaxPool1d", "MaxPool2d", "AvgPool1d", "AvgPool2d"])
 def test_pooling(rng, name):
     axes = int(name[-2])

@@ -15,6 +15,7 @@ from backpass.graph.backward import pull_back
 from backpass.graph.calls import custom_gradient
 from backpass.graph.elementwise import FLOATS, promote
 from backpass.graph.functions import zeros_like
+from backpass.graph.primitive import placeholder
 from backpass.graph.reductions import einsum
 from backpass.graph.tensor import Array, Tensor
 from backpass.graph.trace import operation
@@ -119,10 +120,14 @@ def _input_delta(
     return sum(pieces[1:], pieces[0])
 
 
-def _convolution_rule(delta: Tensor, out: Tensor, x: Tensor, kernel: Tensor, **options: Any) -> Any:
+def _kernel_delta(delta: Tensor, x: Tensor, kernel: Tensor, **options: Any) -> Array:
     places, taps = _PLACES[: x.ndim - 2], _TAPS[: x.ndim - 2]
     subscripts = f"n{places}{taps}gc,n{places}go->{taps}cgo"
-    by_kernel = _product(subscripts, _patches(x, kernel, **options), delta, options["groups"])
+    return _product(subscripts, _patches(x, kernel, **options), delta, options["groups"])
+
+
+def _convolution_rule(delta: Tensor, out: Tensor, x: Tensor, kernel: Tensor, **options: Any) -> Any:
+    by_kernel = _kernel_delta(delta, x, kernel, **options)
     return _input_delta(delta, x, kernel, **options), by_kernel
 
 
@@ -131,6 +136,19 @@ def convolution(x: Tensor, kernel: Tensor, **options: Any) -> Array:
     places, taps = _PLACES[: x.ndim - 2], _TAPS[: x.ndim - 2]
     subscripts = f"n{places}{taps}gc,{taps}cgo->n{places}go"
     return _product(subscripts, _patches(x, kernel, **options), kernel, options["groups"])
+
+
+def _transposed_rule(
+    delta: Tensor, out: Tensor, x: Tensor, kernel: Tensor, *, lengths: Lengths, **options: Any
+) -> Any:
+    return convolution(delta, kernel, **options), _kernel_delta(x, delta, kernel, **options)
+
+
+@custom_gradient(_transposed_rule)
+def transposed_convolution(x: Tensor, kernel: Tensor, *, lengths: Lengths, **options: Any) -> Array:
+    """The delta that `x` would be, sent back through a convolution to inputs of these lengths."""
+    inputs = placeholder((x.shape[0], *lengths, kernel.shape[-2]), x.dtype)
+    return _input_delta(x, inputs, kernel, **options)
 
 
 @operation()

@@ -19,7 +19,7 @@ from backpass.nn.activations import (
 from backpass.nn.attention import SelfAttention
 from backpass.nn.augmentation import GaussianNoise, RandomShift
 from backpass.nn.branches import Branches, Residual
-from backpass.nn.convolution import Conv1d, Conv2d
+from backpass.nn.convolution import Conv1d, Conv2d, ConvTranspose2d
 from backpass.nn.embedding import Embedding
 from backpass.nn.initializers import glorot, he, lecun, normal, uniform, zeros
 from backpass.nn.layers import Dense, Dropout, Sequential
@@ -49,6 +49,7 @@ __all__ = [
     "Branches",
     "Conv1d",
     "Conv2d",
+    "ConvTranspose2d",
     "Dense",
     "Dropout",
     "Embedding",
