@@ -3,10 +3,13 @@
 import csv
 import io
 import json
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
 import pytest
+
+from backpass.data import read_table
 
 NEW_FLOWERS = """ID;Petal Width (cm);petal length (cm);sepal width (cm);sepal length (cm)
 007;0,2;1,4;3,5;5,1
@@ -76,3 +79,17 @@ def test_csv_is_not_written_under_the_name_of_another_format(run, iris_model, tm
     assert "written as CSV" in result.err
     assert result.err.rstrip().endswith(f"{name.partition('.')[0]}.csv.")
     assert (tmp_path / name).read_text() == "precious"
+
+
+def test_kept_identifiers_keep_every_digit_beside_a_gap(run, iris_model, tmp_path):
+    iris = read_table("sample:iris")
+    rows = pl.DataFrame({name: iris.column(name)[:2] for name in iris.names}).with_columns(
+        id=pl.Series([2**53 + 1, None]),
+        account=pl.Series([Decimal(10**20 + 1), None], dtype=pl.Decimal(38, 0)),
+        branch=pl.Series([Decimal(7), Decimal(8)], dtype=pl.Decimal(38, 0)),
+    )
+    rows.write_parquet(tmp_path / "rows.parquet")
+    keep = ("--keep", "id", "--keep", "account", "--keep", "branch")
+    lines = run("predict", iris_model, tmp_path / "rows.parquet", *keep).out.splitlines()
+    assert lines[1].startswith("9007199254740993,100000000000000000001,7,")
+    assert lines[2].startswith(",,8,")

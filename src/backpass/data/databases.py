@@ -12,7 +12,7 @@ from typing import Any
 
 import polars as pl
 
-from backpass.data.chunks import SIZES, Stream, stream_if_large
+from backpass.data.chunks import SIZES, Stream, stream_if_large, with_every_digit
 from backpass.data.frames import from_polars
 from backpass.data.query import Query
 from backpass.data.table import Table, distinct_names
@@ -179,12 +179,10 @@ def _postgresql_column(field: Any, cells: Any, money_places: int) -> pl.Series:
 
 
 def _from_numeric(text: pl.Series) -> pl.Series:
-    """Whole numbers may be identifiers or labels, so they keep every digit, if need be as text."""
     numbers = text.cast(pl.Float64)
     if (numbers != numbers.floor()).any() or text.str.contains("[^-0-9]").any():
         return numbers
-    whole = text.cast(pl.Int64, strict=False)
-    return whole if whole.count() == text.count() else text
+    return with_every_digit(text)
 
 
 def _without_infinite_dates(dates: pl.Series) -> pl.Series:
