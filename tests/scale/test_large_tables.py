@@ -11,6 +11,7 @@ import pytest
 import backpass as bp
 from backpass.data import Target, open_table
 from backpass.tasks import ranked
+from backpass.tasks.assess import holdout_parts
 from backpass.tasks.scores import Tally, score_outputs
 from backpass.tasks.table import large
 from backpass.tasks.table.problem import table_problem
@@ -167,3 +168,15 @@ def test_many_rows_teach_a_column_with_a_long_tail(rng):
     delay = rng.exponential(size=(60_000, 1)) ** 2
     model = bp.Regressor(layers=[32], epochs=20, random_state=0).fit(delay, delay[:, 0])
     np.testing.assert_allclose(model.predict([[20.0], [40.0]]), [20, 40], rtol=0.1)
+
+
+def test_a_split_by_group_holds_out_several_and_claims_no_interval(run, path):
+    assert holdout_parts(700_000, 40, by_group=True) == 5
+    assert holdout_parts(700_000, 700_000, by_group=False) == 70
+    score = json.loads(run("train", path, *QUICK, "--group", "count", "--json").out)
+    assert score["accuracy"] > 0.9
+    assert "accuracy_interval" not in score
+
+
+def test_a_time_column_of_words_is_refused_plainly(run, path):
+    assert "is no time. Every row needs a date" in run("train", path, "--time", "colour").err

@@ -20,10 +20,10 @@ def print_summary(score: Score, rows: str) -> None:
     for figures in score.targets:
         whose = f" of {quote(figures['target'])}" if len(score.targets) > 1 else ""
         if score.task == "classes":
-            low, high = figures["accuracy_interval"]
             area = f", AUC {figures['auc']:.3f}" if "auc" in figures else ""
             say(f"Accuracy{whose}: {figures['accuracy']:.2%} on {rows}")
-            say(f"  Likely range: {low:.1%} to {high:.1%}")
+            if "accuracy_interval" in figures:
+                say("  Likely range: {:.1%} to {:.1%}".format(*figures["accuracy_interval"]))
             say(f"  Balanced over classes: {figures['balanced_accuracy']:.2%}")
             say(f"  Log loss {figures['log_loss']:.4f}{area}")
             say(f"  Baseline (always the commonest class): {figures['baseline_accuracy']:.2%}")

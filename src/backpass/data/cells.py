@@ -44,3 +44,9 @@ def spread(cells: pl.Series, count: int = 500) -> pl.Series:
     step = max(len(filled) // count, 1)
     # Indexing by a series skips the query engine, whose start costs more than this work does.
     return filled[pl.Series(np.arange(0, len(filled), step, dtype=np.uint32))]
+
+
+def with_every_digit(whole_numbers: pl.Series) -> pl.Series:
+    """They may be identifiers or labels, so those too long for integers become text, not floats."""
+    integers = whole_numbers.cast(pl.Int64, strict=False)
+    return integers if integers.count() == whole_numbers.count() else whole_numbers.cast(pl.String)

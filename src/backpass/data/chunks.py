@@ -130,9 +130,3 @@ def stack(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     parts = [pl.DataFrame(list(itertools.starmap(untyped_gaps, enumerate(x)))) for x in frames]
     stacked = pl.concat(parts, how="vertical_relaxed", rechunk=True)
     return stacked.with_columns(pl.col(pl.Null).cast(pl.String))
-
-
-def with_every_digit(whole_numbers: pl.Series) -> pl.Series:
-    """They may be identifiers or labels, so those too long for integers become text, not floats."""
-    integers = whole_numbers.cast(pl.Int64, strict=False)
-    return integers if integers.count() == whole_numbers.count() else whole_numbers.cast(pl.String)

@@ -108,9 +108,10 @@ def find_classes(table: Table, name: str, why: str, limit_rare: bool) -> ClassCo
         only = f"only one class, {quote(found['spelling'][0])}" if found.height else "no labels"
         raise DataError(f"{subject} has {only}. Classifying needs at least two classes.")
     if found.height > MOST_CLASSES or (limit_rare and found.height > max(20, rows / 2)):
+        sampled = "sampled " if table.is_sample_of(name) else ""
         raise DataError(
-            f"{subject} has {found.height:,} different values in {rows:,} rows: too many to be "
-            f"classes. Choose another column with {option('target')}."
+            f"{subject} has {found.height:,} different values in {rows:,} {sampled}rows: too many "
+            f"to be classes. Choose another column with {option('target')}."
         )
 
     classes = tuple(found["spelling"])

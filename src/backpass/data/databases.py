@@ -12,7 +12,8 @@ from typing import Any
 
 import polars as pl
 
-from backpass.data.chunks import SIZES, Stream, stream_if_large, with_every_digit
+from backpass.data.cells import with_every_digit
+from backpass.data.chunks import SIZES, Stream, stream_if_large
 from backpass.data.frames import from_polars
 from backpass.data.query import Query
 from backpass.data.table import Table, distinct_names

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from backpass.data.cells import are_finite
+from backpass.data.cells import are_finite, with_every_digit
 from backpass.data.limits import check_width
 from backpass.data.table import Table, distinct_names
 from backpass.errors import DataError
@@ -97,8 +97,8 @@ def _simplify(column: pl.Series) -> pl.Series:
         return column if are_finite(column) else column.fill_nan(None)
     if isinstance(dtype, pl.Categorical | pl.Enum | pl.Null | pl.Time):
         return column.cast(pl.String)
-    if dtype.is_decimal():
-        return column.cast(pl.Float64)
+    if isinstance(dtype, pl.Decimal):
+        return column.cast(pl.Float64) if dtype.scale else with_every_digit(column)
     if isinstance(dtype, pl.Duration):
         return column.dt.total_microseconds() / 1e6
     if isinstance(dtype, pl.Object):

@@ -254,10 +254,11 @@ class Inference:
         mostly_differ = len(counts) > max(FEW_VALUES, filled / 2)
         has_common_values = counts.filter(counts >= COMMON_COUNT).sum() >= filled / 5
         if not insist and (all_differ or (mostly_differ and not has_common_values)):
+            sampled = "sampled " if self.table.is_sample_of(name) else ""
             return UnusedColumn(
                 name,
                 f"left out: an identifier or free text, with {len(counts):,} different values "
-                f"in {filled:,} cells" + (" (--numeric keeps it)" if why else ""),
+                f"in {filled:,} {sampled}cells" + (" (--numeric keeps it)" if why else ""),
             )
 
         is_gap = pl.col("key") == GAP

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from backpass.data.chunks import SIZES, Marks, Stream, join, with_every_digit
+from backpass.data.chunks import SIZES, Marks, Stream, join
 from backpass.data.frames import from_polars
 from backpass.data.parts import check_same_columns
 from backpass.data.table import Table
@@ -29,16 +29,11 @@ def open_parquet(files: Sequence[str], source: str) -> Table | Stream:
     named = () if files == [source] else tuple(zip(starts, files, strict=False))
     is_small = starts[-1] * len(types) <= SIZES.whole_cells
     size = max(counts) if is_small else SIZES.chunk_cells // len(types)
-    whole_decimals = [
-        name for name, x in types.items() if isinstance(x, pl.Decimal) and not x.scale
-    ]
 
     def read(file: int, start: int, marks: Marks) -> Table:
         with _reading(files[file]):
             frame = scans[file].slice(start, size + 1).collect()
             frame = frame if len(files) == 1 else frame[types.names()].cast(types)
-        if whole_decimals:
-            frame = frame.with_columns(with_every_digit(frame[name]) for name in whole_decimals)
         table = from_polars(frame, source)
         return replace(table, lines=table.lines + starts[file] + start + 1, files=named)
 

@@ -95,6 +95,10 @@ class Table:
         """If this is a sample, how often each cell of the column comes in the whole."""
         return None if self.whole is None else self.whole.counts.get(name)
 
+    def is_sample_of(self, name: str) -> bool:
+        """Whether counts of the column's cells are those of some rows only."""
+        return self.whole is not None and self.counts(name) is None
+
     def spelled_earlier(self, name: str) -> str | None:
         """The decimal mark or date order with which earlier chunks read the column."""
         spelling, line = (self.whole.spelled if self.whole else {}).get(name, (None, 0))

@@ -18,6 +18,7 @@ from backpass.tasks.splits import Cases
 HOLDOUT_PARTS = 5
 MOST_ROWS_HELD_OUT = 10_000
 FEWEST_ROWS_SCORED = 10
+_GROUPS_ENOUGH = 100
 _SHARE_NOT_WORTH_A_REFIT = 0.05
 
 
@@ -69,6 +70,9 @@ class OwnSplits(Protocol):
     @property
     def is_timed(self) -> bool: ...
 
+    @property
+    def is_grouped(self) -> bool: ...
+
     def describe(self) -> list[str]: ...
 
     def splits(self, folds: int | None) -> tuple[Sequence[tuple[Any, Any]], str]:
@@ -117,9 +121,11 @@ def assess(
     everything = every_row(problem)
     splits: Sequence[tuple[Any, Any]]
     if isinstance(problem, OwnSplits):
-        (splits, method), is_timed = problem.splits(folds), problem.is_timed
+        splits, method = problem.splits(folds)
+        is_timed, is_grouped = problem.is_timed, problem.is_grouped
     else:
-        cases, is_timed = problem.cases, problem.cases.times is not None
+        cases = problem.cases
+        is_timed, is_grouped = cases.times is not None, cases.groups is not None
         splits, method = _holdout(cases, seed) if folds is None else _folds(cases, folds, seed)
     if refit is None and folds is None and splits and not is_timed:
         refit = len(splits[0][0]) < (1 - _SHARE_NOT_WORTH_A_REFIT) * len(everything)
@@ -146,6 +152,10 @@ def assess(
         test, outputs, baseline = map(np.concatenate, zip(*results, strict=True))
         held_out = cases.take(test)
         score = score_outputs(model.target, outputs, held_out.answers, baseline, held_out.weights)
+    if score is not None and is_grouped:
+        # The interval takes rows to be independent, and a group's rows are not.
+        for figures in score.targets:
+            figures.pop("accuracy_interval", None)
     if refit:
         announce(f"Training on all {len(everything):,} rows")
         if isinstance(problem, Continuable) and len(splits) == 1:
@@ -179,14 +189,15 @@ def _holdout(cases: Cases, seed: int) -> tuple[list[Split], str]:
     units = cases.count_units()
     if len(cases) < FEWEST_ROWS_SCORED or (units < HOLDOUT_PARTS and cases.units is cases.twins):
         return [], "too few different rows to hold any out"
-    parts = holdout_parts(len(cases), units)
+    parts = holdout_parts(len(cases), units, cases.groups is not None)
     splits = [_split(cases, cases.folds(parts, seed), parts - 1)]
     return splits, describe_split(None, cases.groups is not None, cases.times is not None)
 
 
-def holdout_parts(rows: int, units: int) -> int:
-    """The holdout is one of this many parts."""
-    return max(min(max(HOLDOUT_PARTS, rows // MOST_ROWS_HELD_OUT), units), 2)
+def holdout_parts(rows: int, units: int, by_group: bool) -> int:
+    """The holdout is one of this many parts. A few groups say little, however many their rows."""
+    enough = min(rows // MOST_ROWS_HELD_OUT, units // _GROUPS_ENOUGH if by_group else units)
+    return max(min(max(HOLDOUT_PARTS, enough), units), 2)
 
 
 def describe_split(folds: int | None, by_group: bool, by_time: bool) -> str:

@@ -145,10 +145,18 @@ class LargeTableProblem:
     def is_timed(self) -> bool:
         return self._times is not None
 
+    @property
+    def is_grouped(self) -> bool:
+        return self._groups is not None
+
     def splits(self, folds: int | None) -> tuple[list[tuple[Part, Part]], str]:
-        method = describe_split(folds, self._groups is not None, self.is_timed)
+        method = describe_split(folds, self.is_grouped, self.is_timed)
         units = len(np.unique(self._some_keys))
-        parts = folds + self.is_timed if folds else holdout_parts(len(self.everything), units)
+        parts = (
+            folds + self.is_timed
+            if folds
+            else holdout_parts(len(self.everything), units, self.is_grouped)
+        )
         if units < parts:
             kind = "times" if self.is_timed else "rows" if self._groups is None else "groups"
             raise DataError(f"{units} different {kind} cannot be split into {parts} parts.")

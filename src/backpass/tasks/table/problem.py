@@ -207,10 +207,11 @@ class TableProblem:
         if holds_dates(source.column(name)):
             times = read_dates(source, name, self.settings.date_order)[0].to_physical()
         else:
-            times = NumberColumn(name, "").read(source, name, self.settings.decimal).values
+            column = NumberColumn(name, "", words_are_gaps=True)
+            times = column.read(source, name, self.settings.decimal).values
         if times.has_nulls():
             raise source.cell_error(
-                name, times.is_null(), "is no time. Fill it in, or drop the row."
+                name, times.is_null(), "is no time. Every row needs a date or a number there."
             )
         return times
 
