@@ -71,10 +71,10 @@ class Stream:
             check_cells(chunk)
             return number, chunk
 
+        # A Parquet reader holds a whole row group, so there a second would double the memory.
+        threads = _AHEAD if self.first.origin == "text" else 1
         own = itertools.islice(readers, share.start, None, share.step)
-        return (
-            (number, chunk) for number, chunk in ahead(parse, own, threads=_AHEAD) if len(chunk)
-        )
+        return ((number, chunk) for number, chunk in ahead(parse, own, threads) if len(chunk))
 
 
 def ahead(
