@@ -47,7 +47,7 @@ def predict(
         for line in source.describe_passed_over() if isinstance(source, Collection) else ():
             note(line)
         names = keep or getattr(source, "identifiers", None)
-        kept = _kept_columns(source, names) if names else {}
+        kept = source.columns(names) if names else {}
         if ahead.pop("plot", None):
             fitted.plot(source, plot, **ahead)  # type: ignore[attr-defined]
         columns = fitted.predict_columns(source, **ahead)
@@ -57,15 +57,3 @@ def predict(
     rows = write_predictions(map(answers, chunks), sys.stdout if output is None else output)
     if output is not None:
         note(f"Wrote {counted(rows, 'prediction')} to {output}.")
-
-
-def _kept_columns(source: Any, names: list[str]) -> dict[str, Any]:
-    """NumPy holds whole numbers with a gap as floats, which would round a long identifier."""
-    from backpass.tasks.table.encoder import SpelledTable
-
-    kept: dict[str, Any] = source.columns(names)
-    for name in kept if isinstance(source, SpelledTable) else ():
-        cells = source.table.column(name)
-        if cells.dtype.is_integer() and cells.has_nulls():
-            kept[name] = cells.cast(str).to_numpy()
-    return kept

@@ -89,15 +89,15 @@ def _open(
         return from_memory(source)
 
     name = os.fspath(source)
-    if not (files := matching_files(name)):
-        is_streamed = stream_text and sheet is None and _is_large_text([name])
-        return _open_file(name, header, sheet, expected, is_streamed)
+    files = matching_files(name)
     if any(_start_of(file).startswith(PARQUET_START) for file in files):
         return open_parquet(files, name)
-    is_streamed = stream_text and sheet is None and _is_large_text(files)
-    return open_parts(
-        files, name, lambda file: _open_file(file, header, sheet, expected, is_streamed)
-    )
+    is_streamed = stream_text and sheet is None and _is_large_text(files or [name])
+
+    def open_one(file: str) -> Table | Stream:
+        return _open_file(file, header, sheet, expected, is_streamed)
+
+    return open_parts(files, name, open_one) if files else open_one(name)
 
 
 def _open_file(

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import polars as pl
+
 from backpass.data import EncodedTarget, Schema, Table, Target
 from backpass.data.chunks import Stream
 from backpass.data.columns import NumberColumn
@@ -14,6 +16,11 @@ from backpass.errors import DataError
 from backpass.graph.tensor import NDArray
 from backpass.graph.trace import FLOAT64, INT32
 from backpass.nn.inputs import InputSpec
+
+
+def _exactly(cells: pl.Series) -> NDArray:
+    """NumPy holds whole numbers with a gap as floats, which would round a long identifier."""
+    return (cells.cast(str) if cells.dtype.is_integer() and cells.has_nulls() else cells).to_numpy()
 
 
 @dataclass(frozen=True)
@@ -26,7 +33,7 @@ class SpelledTable:
 
     def columns(self, names: Names) -> dict[str, NDArray]:
         """Some columns' cells, as they were read."""
-        return {name: self.table.column(name).to_numpy() for name in self.table.find_all(names)}
+        return {name: _exactly(self.table.column(name)) for name in self.table.find_all(names)}
 
 
 @dataclass(frozen=True)

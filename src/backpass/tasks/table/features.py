@@ -169,7 +169,7 @@ class Features(Module):
         """How many of the features, from the first, are the scaled numbers; and how many in all."""
         if inputs[0].dtype == FLOAT64:
             self.scaling = Scaling(inputs[0], weights, keeps_tails)
-            self._fit_numbers(inputs[0], weights, ramps, pca)
+            self._fit_numbers(self.scaling, inputs[0], weights, ramps, pca)
         elif pca is not None:
             raise SettingError("pca needs columns of numbers, and this table has only categories.")
         few = {column: count for column, count in enumerate(counts) if count <= most_indicators + 1}
@@ -191,11 +191,12 @@ class Features(Module):
             columns[-len(sources) :] = self.width - len(sources) + sources
         return columns
 
-    def _fit_numbers(self, numbers: NDArray, weights: NDArray, ramps: int, pca: Any) -> None:
-        assert self.scaling is not None
+    def _fit_numbers(
+        self, scaling: Scaling, numbers: NDArray, weights: NDArray, ramps: int, pca: Any
+    ) -> None:
         self.numbers = self.width = numbers.shape[1]
         if ramps or pca is not None:
-            (scaled,) = evaluate(self.scaling, [numbers])
+            (scaled,) = evaluate(scaling, [numbers])
         if pca is not None:
             self.projection = Projection(scaled.astype(np.float64), weights, pca)
             (scaled,) = evaluate(self.projection, [scaled])
